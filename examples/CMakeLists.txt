@@ -1,0 +1,1 @@
+# One muster_program(NAME SOURCE...) line for each example.

@@ -1,0 +1,1 @@
+# One add_subdirectory line for each layer, lowest first.

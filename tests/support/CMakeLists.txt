@@ -1,0 +1,8 @@
+# Real etcd members, child processes and network faults, for tests and benchmarks. It does not
+# use muster, so a fault in muster cannot hide itself.
+add_library(muster_test_support STATIC
+  eventually.cc)
+muster_configure_target(muster_test_support)
+target_compile_options(muster_test_support PRIVATE -O1)
+target_include_directories(muster_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(muster_test_support PUBLIC Threads::Threads)
