@@ -1,0 +1,101 @@
+// The etcd v3 client.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "muster/store.h"
+
+namespace muster {
+
+// PEM files. With no CA, the system's are trusted.
+struct TlsOptions {
+  std::string ca_file{};
+  std::string cert_file{};  // With key_file: the client's certificate.
+  std::string key_file{};
+  std::string server_name{};  // The name to verify, if not the endpoint's host.
+};
+
+struct EtcdOptions {
+  // Required. Each is one endpoint or several with commas: "host", "host:2379", "[::1]:2379" or
+  // "unix:path". "http://" forces plain text and "https://" TLS; with "etcd://" or no scheme, TLS
+  // is used if `tls` is set. "etcd://a,b/dir" also confines the client to WithDirectory("dir").
+  std::vector<std::string> endpoints{};
+  RetryPolicy retry{};
+  std::optional<TlsOptions> tls{};
+  std::string user{};
+  std::string password{};
+  // Where exactly-once writes keep their receipts, inside the endpoints' directory if there is one.
+  // The client hides these keys and refuses to write them.
+  std::string receipt_prefix = "/muster/v1/receipts/";
+  // Larger requests are refused without being sent. Match etcd's --max-request-bytes.
+  std::size_t max_request_bytes = std::size_t{1536} << 10;
+  // Concurrent exactly-once puts travel in one transaction, and so share a revision.
+  bool batch_puts = false;
+};
+
+// Fills what `options` leaves empty from ETCDCTL_ENDPOINTS, _CACERT, _CERT, _KEY, _USER ("name" or
+// "name:password"), _PASSWORD and _INSECURE_TRANSPORT. Fails on a value that is malformed or asks
+// for what muster does not do, and names the variable.
+absl::StatusOr<EtcdOptions> EtcdOptionsFromEnvironment(EtcdOptions options = {});
+
+struct MemberInfo {
+  std::uint64_t id = 0;
+  std::string name{};
+  std::vector<std::string> urls{};  // For clients.
+  bool learner = false;
+};
+
+struct EndpointStatus {
+  std::string endpoint{};
+  absl::Status error{};  // Why it gave no answer. The fields below are then empty.
+  std::uint64_t member_id = 0;
+  std::uint64_t leader_id = 0;  // 0: it knows of no leader.
+  std::string version{};
+  Revision revision = 0;
+  std::int64_t database_bytes = 0;
+  std::chrono::microseconds latency{};
+  std::vector<std::string> alarms{};  // "NOSPACE", "CORRUPT".
+};
+
+// A Store, plus what only etcd can do. It adds no state, so copying it to a Store is safe.
+class RetryingEtcdClient final : public Store {
+ public:
+  // Checks the options and reads the TLS files. It does not dial: the first call does.
+  static absl::StatusOr<RetryingEtcdClient> Create(EtcdOptions options);
+
+  RetryingEtcdClient WithPrefix(std::string_view prefix) const;
+  RetryingEtcdClient WithDirectory(std::string_view directory = "backends") const;
+  RetryingEtcdClient WithRetry(const RetryPolicy& policy) const;
+
+  // The range as it was at `revision`, or IsCompacted.
+  absl::StatusOr<ListResult> ListAt(KeyRange range, Revision revision,
+                                    const ListOptions& options = {}) const;
+
+  // Discards the history before `revision`. If it is already gone, that is not an error.
+  absl::Status Compact(Revision revision, const CallOptions& options = {}) const;
+
+  absl::StatusOr<std::vector<MemberInfo>> Members(const CallOptions& options = {}) const;
+
+  // Asks every endpoint once, all at the same time, for the attempt timeout at most. An endpoint's
+  // failure is in its own entry; the call fails only if it is stopped or the client is closed.
+  absl::StatusOr<std::vector<EndpointStatus>> Health(const CallOptions& options = {}) const;
+
+  void ListAtAsync(KeyRange range, Revision revision, const ListOptions& options,
+                   Done<ListResult> done) const;
+  void CompactAsync(Revision revision, const CallOptions& options, StatusDone done) const;
+  void MembersAsync(const CallOptions& options, Done<std::vector<MemberInfo>> done) const;
+  void HealthAsync(const CallOptions& options, Done<std::vector<EndpointStatus>> done) const;
+
+ private:
+  explicit RetryingEtcdClient(Store store);
+};
+
+}  // namespace muster

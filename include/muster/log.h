@@ -1,0 +1,25 @@
+// What muster says while it works: retries, failovers and lost leases. Never values or secrets.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace muster {
+
+enum class LogLevel { kDebug, kInfo, kWarning, kError, kOff };
+
+using LogSink = std::function<void(LogLevel level, std::string_view message)>;
+
+// Replaces the sink for the process; an empty one restores the default, which writes to stderr.
+// The sink runs on a thread of its own, one line at a time, and must not throw. If it falls far
+// behind, lines are dropped: it never delays a call or a heartbeat. On return the old sink is no
+// longer in use. spdlog's default logger and registry are left alone.
+void SetLogSink(LogSink sink);
+
+// The lowest level that is logged; kInfo at first.
+void SetLogLevel(LogLevel level);
+
+// Waits, for a second at most, until the sink has had every line logged so far.
+void FlushLog();
+
+}  // namespace muster

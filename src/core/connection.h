@@ -1,0 +1,76 @@
+// What all the copies and views of a Store share: a loop, a back end and the callback threads.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "core/backend.h"
+#include "core/listeners.h"
+#include "core/log.h"
+#include "core/loop.h"
+#include "core/worker.h"
+#include "muster/store.h"
+
+namespace muster::core {
+
+class Connection {
+ public:
+  // Several connections may share a loop. The last owner must not let go while on the loop.
+  static std::shared_ptr<Connection> Create(std::shared_ptr<Loop> loop,
+                                            std::unique_ptr<Backend> backend);
+  ~Connection();
+
+  // From any thread.
+  Loop& loop() const { return *loop_; }
+  Worker& callbacks() { return callbacks_; }  // Runs users' callbacks.
+  Worker& notifier() { return notifier_; }    // Signals stop tokens, which no callback may delay.
+  // True in a child process, where the threads are gone and the locks may be held for good. Check
+  // it before touching the loop: fail with ForkedError, and leak instead of destroying.
+  bool forked() const;
+
+  // Off the loop.
+  void Close();
+
+  // On the loop. The back end is there until the connection is destroyed.
+  Backend& backend() const { return *backend_; }
+  bool closed() const { return closed_; }
+  ConnectionState state() const;
+  LogThrottle& retry_log() { return retry_log_; }
+
+  // Runs `task` when the connection closes, or soon if it already has.
+  Pending OnClose(Task task);
+  // Calls `handler` whenever the phase or the endpoint changes.
+  Pending OnStateChange(absl::AnyInvocable<void(const ConnectionState&)> handler);
+  // For the back end to call. It is cheap when nothing changed.
+  void StateChanged();
+
+  // Keeps an activity that nobody else owns. Release it from its callback.
+  std::uint64_t Adopt(Pending pending);
+  void Release(std::uint64_t adoption) { adopted_.erase(adoption); }
+
+ private:
+  Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend);
+  void EndCalls();
+
+  const pid_t pid_;
+  Worker callbacks_{"muster-callback"};
+  Worker notifier_{"muster-notify"};
+  std::shared_ptr<Loop> loop_;
+  std::unique_ptr<Backend> backend_;
+  bool closed_ = false;
+  bool tidied_ = false;
+  Listeners<> close_listeners_;
+  Listeners<const ConnectionState&> state_listeners_;
+  ConnectionState announced_;
+  Pending announcement_;
+  LogThrottle retry_log_;
+  std::map<std::uint64_t, Pending> adopted_;
+  std::uint64_t adoptions_ = 0;
+};
+
+}  // namespace muster::core

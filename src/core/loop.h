@@ -1,0 +1,122 @@
+// The event loop that all of a connection's state machines run on.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "muster/call.h"
+
+namespace muster::core {
+
+using Task = absl::AnyInvocable<void() &&>;
+using TimePoint = std::chrono::steady_clock::time_point;
+
+// `from + wait`, saturating at TimePoint::max().
+TimePoint Later(TimePoint from, Duration wait);
+Duration Elapsed(TimePoint from, TimePoint to);
+
+// Something under way on a loop: a timer, a request, a watch. Destroying or replacing it cancels
+// that, silently, so an owner may capture `this` in the callback. Doing so after the callback, or
+// from inside it, is fine. Callbacks never run before the function that starts them returns.
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  explicit Pending(Task cancel) : cancel_(std::move(cancel)) {}
+  Pending(Pending&& other) noexcept : cancel_(std::exchange(other.cancel_, nullptr)) {}
+  Pending& operator=(Pending&& other) noexcept {
+    Task old = std::exchange(cancel_, std::exchange(other.cancel_, nullptr));
+    if (old) std::move(old)();
+    return *this;
+  }
+  ~Pending() { Cancel(); }
+
+  void Cancel() {
+    if (Task cancel = std::exchange(cancel_, nullptr)) std::move(cancel)();
+  }
+
+  // Whether this was started and not yet cancelled. Completion does not clear it.
+  explicit operator bool() const { return static_cast<bool>(cancel_); }
+
+ private:
+  Task cancel_;
+};
+
+// A lock, a thread and timers. Code is "on the loop" while it holds the lock: in a timer, a posted
+// task, a poller's event, or inside Run. Such code needs no other locking, must not block, and never
+// runs or destroys a user's callback. Run borrows the caller's thread, which saves a hand-over.
+class Loop {
+ public:
+  // Where the thread sleeps, so that a back end's I/O needs no thread of its own.
+  class Poller {
+   public:
+    virtual ~Poller() = default;
+    // Off the loop: returns at an event, a Wake or `until`.
+    virtual void Wait(TimePoint until) = 0;
+    // On the loop: handles what Wait found.
+    virtual void Dispatch() = 0;
+    // From any thread: ends the current Wait, or else the next.
+    virtual void Wake() = 0;
+  };
+
+  static std::shared_ptr<Loop> Create(std::unique_ptr<Poller> poller = nullptr);
+  // Time stands still except in Advance. Driven from one thread, a seed fixes all that it does.
+  static std::shared_ptr<Loop> CreateManual(std::uint64_t seed);
+
+  // Not on the loop itself. Tasks and timers that have not run are dropped.
+  ~Loop();
+
+  // From any thread: runs `work` on the loop now, and then the tasks that it posted.
+  void Run(absl::FunctionRef<void()> work);
+  // From any thread: runs `task` on the loop soon, in order. It never blocks on the loop's lock.
+  void Post(Task task);
+  // From any thread.
+  TimePoint Now() const;
+  // Off the loop, manual loops only: moves time on, running each timer at its own moment.
+  void Advance(Duration by);
+
+  // On the loop. Timers due at the same moment run in the order they were set.
+  Pending At(TimePoint when, Task task);
+  Pending After(Duration wait, Task task) { return At(Later(Now(), wait), std::move(task)); }
+  Pending Soon(Task task) { return At(Now(), std::move(task)); }
+  std::uint64_t Random();
+  double RandomFraction();  // In [0, 1).
+
+ private:
+  class Turn;
+  using TimerKey = std::pair<TimePoint, std::uint64_t>;
+
+  Loop(std::unique_ptr<Poller> poller, bool manual, std::uint64_t seed);
+  bool OnLoop() const { return holder_.load() == std::this_thread::get_id(); }
+  void Main();
+  void Drain();
+  TimePoint NextWake() const;
+
+  std::unique_ptr<Poller> poller_;
+  const bool manual_;
+  std::atomic<TimePoint> manual_now_;
+
+  std::mutex mutex_;
+  std::atomic<std::thread::id> holder_{};
+  std::map<TimerKey, Task> timers_;
+  std::uint64_t timers_set_ = 0;
+  TimePoint sleeping_until_ = TimePoint::max();
+  std::mt19937_64 random_;
+  bool stopping_ = false;
+
+  std::mutex posted_mutex_;
+  std::vector<Task> posted_;
+
+  std::thread thread_;
+};
+
+}  // namespace muster::core

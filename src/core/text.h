@@ -1,0 +1,30 @@
+// Text for and from people.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "muster/call.h"
+#include "muster/kv.h"
+
+namespace muster::core {
+
+// Some builds of Abseil have a string_view of their own.
+inline absl::string_view ToAbsl(std::string_view text) { return {text.data(), text.size()}; }
+inline std::string_view ToStd(absl::string_view text) { return {text.data(), text.size()}; }
+
+// In double quotes, with all but printable ASCII escaped, and cut after 256 bytes.
+std::string Quote(std::string_view text);
+
+// `"key"`, `prefix "p"` or `keys from "a" to "b"`.
+std::string Describe(const KeyRange& range);
+std::string Describe(LeaseId id);  // `lease 1f`, in hex as etcdctl has it.
+
+// "500ms", "2.5s", "1m30s".
+std::string FormatDuration(Duration duration);
+// Takes those, "2h", "7d" and bare seconds. The error quotes `text`.
+absl::StatusOr<Duration> ParseDuration(std::string_view text);
+
+}  // namespace muster::core
