@@ -1,7 +1,17 @@
 # Real etcd members, child processes and network faults, for tests and benchmarks. It does not
 # use muster, so a fault in muster cannot hide itself.
 add_library(muster_test_support STATIC
-  eventually.cc)
+  certificates.cc
+  etcd_cluster.cc
+  etcd_programs.cc
+  eventually.cc
+  http2_splitter.cc
+  port.cc
+  process.cc
+  relay.cc
+  socket.cc
+  temp_dir.cc
+  test_etcd.cc)
 muster_configure_target(muster_test_support)
 target_compile_options(muster_test_support PRIVATE -O1)
 target_include_directories(muster_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)

@@ -1,0 +1,42 @@
+#include "support/etcd_programs.h"
+
+#include <cstdlib>
+
+namespace muster::test {
+namespace {
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool IsProgram(const std::string& path) { return access(path.c_str(), X_OK) == 0; }
+
+}  // namespace
+
+std::string EtcdProgram() {
+  if (std::string chosen = Variable("MUSTER_TEST_ETCD"); !chosen.empty()) return chosen;
+  std::string cache = Variable("XDG_CACHE_HOME");
+  if (cache.empty()) cache = Variable("HOME") + "/.cache";
+  const std::string unpacked = cache + "/muster/etcd/etcd";
+  return IsProgram(unpacked) ? unpacked : "etcd";
+}
+
+RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
+                     const std::vector<std::string>& args, const ProcessOptions& options) {
+  const std::string server = EtcdProgram();
+  const std::string beside = server.substr(0, server.rfind('/') + 1) + "etcdctl";
+  std::vector<std::string> argv = {IsProgram(beside) ? beside : "etcdctl",
+                                   "--endpoints=" + JoinWithCommas(endpoints), "--dial-timeout=20s",
+                                   "--command-timeout=30s"};
+  argv.insert(argv.end(), args.begin(), args.end());
+  return Run(argv, options);
+}
+
+std::string JoinWithCommas(const std::vector<std::string>& items) {
+  std::string joined;
+  for (const std::string& item : items) joined.append(joined.empty() ? "" : ",").append(item);
+  return joined;
+}
+
+}  // namespace muster::test

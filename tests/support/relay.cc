@@ -1,0 +1,378 @@
+#include "support/relay.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <thread>
+
+#include "support/eventually.h"
+#include "support/http2_splitter.h"
+#include "support/port.h"
+#include "support/socket.h"
+
+namespace muster::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+constexpr std::size_t kMaxQueuedBytes = 16 << 20;  // Past this the sender is made to wait.
+constexpr std::size_t kGreetingBytes = 2048;
+
+// One socket of a relayed connection, and what waits to be written to it.
+class Side {
+ public:
+  explicit Side(Descriptor socket) : socket_(std::move(socket)) {
+    const int on = 1;
+    setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+
+  int fd() const { return socket_.get(); }
+  bool open() const { return static_cast<bool>(socket_); }
+  bool full() const { return queued_bytes_ > kMaxQueuedBytes; }
+  std::optional<Clock::time_point> next_due() const {
+    return queue_.empty() ? std::nullopt : std::optional(queue_.front().due);
+  }
+
+  void Close() {
+    socket_ = Descriptor();
+    queue_.clear();
+    queued_bytes_ = 0;
+  }
+
+  void Reset() {
+    const linger abort{.l_onoff = 1, .l_linger = 0};
+    if (open()) setsockopt(fd(), SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
+    Close();
+  }
+
+  // Returns what has arrived. Closes at the end of input.
+  std::string Receive() {
+    std::array<char, 1 << 17> buffer;
+    const ssize_t size = recv(fd(), buffer.data(), buffer.size(), 0);
+    if (size > 0) return {buffer.data(), static_cast<std::size_t>(size)};
+    if (size == 0 || errno != EAGAIN) Close();
+    return {};
+  }
+
+  void Enqueue(std::string bytes, milliseconds delay) {
+    if (!open() || bytes.empty()) return;
+    queued_bytes_ += bytes.size();
+    queue_.push_back({Clock::now() + delay, std::move(bytes)});
+  }
+
+  // Sends what is due, and returns the number of bytes.
+  std::int64_t Flush() {
+    std::int64_t total = 0;
+    while (!queue_.empty() && queue_.front().due <= Clock::now()) {
+      std::string& bytes = queue_.front().bytes;
+      const ssize_t sent = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+      if (sent < 0) {
+        if (errno != EAGAIN) Close();
+        break;
+      }
+      total += sent;
+      queued_bytes_ -= sent;
+      if (bytes.erase(0, sent).empty()) queue_.pop_front();
+    }
+    return total;
+  }
+
+ private:
+  struct Chunk {
+    Clock::time_point due;
+    std::string bytes;
+  };
+  Descriptor socket_;
+  std::deque<Chunk> queue_;
+  std::size_t queued_bytes_ = 0;
+};
+
+struct Connection {
+  enum class State { kRelaying, kHolding, kReleased };
+
+  void Cut() {
+    client.Reset();
+    server.Reset();
+  }
+
+  bool Finished() const {
+    if (state != State::kRelaying) return !server.open();
+    return (!client.open() && !server.next_due()) || (!server.open() && !client.next_due());
+  }
+
+  Side client, server;
+  State state = State::kRelaying;
+  Http2Splitter splitter{};
+  std::string greeting{};                    // The client's first bytes.
+  std::string held{};                        // Kept from the server while kHolding.
+  std::set<std::uint32_t> marked_streams{};  // An answer on one of these ends the connection.
+};
+
+struct Fault {
+  enum class Kind { kDropReply, kHoldRequest };
+  Kind kind;
+  std::string text;
+};
+
+struct Rules {
+  bool stalled = false;
+  milliseconds request_delay{0}, reply_delay{0};
+  std::vector<std::string> banned{};
+  std::vector<Fault> armed{};
+};
+
+std::string Join(std::vector<Frame>::const_iterator first, std::vector<Frame>::const_iterator end) {
+  std::string bytes;
+  for (; first != end; ++first) bytes += first->bytes;
+  return bytes;
+}
+
+}  // namespace
+
+class Relay::Impl {
+ public:
+  explicit Impl(std::string target) : target_(std::move(target)) {
+    Listen(true);
+    thread_ = std::thread([this] { Serve(); });
+  }
+
+  ~Impl() {
+    Control([&] { stopping_ = true; });
+    thread_.join();
+  }
+
+  // Runs `change` while the relay's thread is outside poll(), so it may close any socket.
+  template <class Change>
+  std::invoke_result_t<Change> Control(Change change) {
+    const std::scoped_lock turn(turnstile_);
+    eventfd_write(wake_.get(), 1);
+    const std::scoped_lock lock(mutex_);
+    return change();
+  }
+
+  void Listen(bool listen) {
+    if (listen == static_cast<bool>(listener_)) return;
+    listener_ = listen ? TryListen(port_.number()) : Descriptor();
+    if (listen && !listener_) throw std::runtime_error("the relay cannot listen on " + endpoint);
+  }
+
+  bool IsBanned(const std::string& bytes) const {
+    return std::any_of(rules.banned.begin(), rules.banned.end(), [&](const std::string& text) {
+      return bytes.find(text) != std::string::npos;
+    });
+  }
+
+ private:
+  Port port_;
+
+ public:
+  const std::string endpoint = port_.address();
+  // Only for use inside Control.
+  Rules rules;
+  RelayStats stats;
+  std::list<Connection> connections;
+
+ private:
+  void Serve() {
+    for (;;) {
+      std::unique_lock turn(turnstile_);  // Lets a waiting Control go first.
+      const std::scoped_lock lock(mutex_);
+      eventfd_t ignored = 0;
+      eventfd_read(wake_.get(), &ignored);
+      turn.unlock();
+      if (stopping_) return;
+      Step();
+    }
+  }
+
+  void Step() {
+    connections.remove_if([](const Connection& connection) { return connection.Finished(); });
+    std::vector<pollfd> polled = {{wake_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
+    const Clock::time_point now = Clock::now();
+    Clock::time_point wake_at = now + std::chrono::hours{1};
+    const auto watch = [&](const Side& side, const Side& other) {
+      short events = other.full() ? 0 : POLLIN;
+      if (const auto due = side.next_due()) {
+        if (*due <= now) events |= POLLOUT;
+        if (*due > now) wake_at = std::min(wake_at, *due);
+      }
+      polled.push_back({events == 0 ? -1 : side.fd(), events, 0});
+    };
+    if (!rules.stalled) {
+      for (const Connection& connection : connections) {
+        watch(connection.client, connection.server);
+        watch(connection.server, connection.client);
+      }
+    }
+    poll(polled.data(), polled.size(),
+         static_cast<int>(std::chrono::ceil<milliseconds>(wake_at - now).count()));
+
+    auto connection = connections.begin();
+    for (std::size_t i = 2; i < polled.size(); i += 2, ++connection) {
+      if ((polled[i].revents & ~POLLOUT) != 0) ReadClient(*connection);
+      if ((polled[i + 1].revents & ~POLLOUT) != 0) ReadServer(*connection);
+      stats.bytes_to_server += connection->server.Flush();
+      stats.bytes_to_client += connection->client.Flush();
+    }
+    if (polled[1].revents != 0) Accept();
+  }
+
+  void Accept() {
+    Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!client) return;
+    ++stats.connections;
+    connections.push_back({Side(std::move(client)), Side(StartConnecting(target_))});
+  }
+
+  std::optional<Fault::Kind> Fire(const std::string& request) {
+    if (request.empty()) return std::nullopt;
+    const auto fault = std::find_if(rules.armed.begin(), rules.armed.end(), [&](const Fault& f) {
+      return request.find(f.text) != std::string::npos;
+    });
+    if (fault == rules.armed.end()) return std::nullopt;
+    const Fault::Kind kind = fault->kind;
+    rules.armed.erase(fault);
+    return kind;
+  }
+
+  void ReadClient(Connection& connection) {
+    const std::string bytes = connection.client.Receive();
+    if (bytes.empty()) return;
+    connection.greeting.append(bytes, 0, kGreetingBytes - connection.greeting.size());
+    if (IsBanned(bytes)) return connection.Cut();
+
+    const std::vector<Frame> frames = connection.splitter.FromClient(bytes);
+    auto forward_end = frames.end();
+    for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
+      if (frame->opens_stream) ++stats.streams;
+      const std::optional<Fault::Kind> fault = Fire(frame->request);
+      if (fault == Fault::Kind::kDropReply) connection.marked_streams.insert(frame->stream);
+      if (fault != Fault::Kind::kHoldRequest) continue;
+      // The headers are held too, because the server starts the call's deadline when it sees them.
+      forward_end = std::find_if(frames.begin(), frame,
+                                 [&](const Frame& f) { return f.stream == frame->stream; });
+      connection.held = Join(forward_end, frame + 1);
+      connection.marked_streams = {frame->stream};
+      connection.state = Connection::State::kHolding;
+      connection.client.Reset();
+      ++stats.requests_held;
+      break;
+    }
+    connection.server.Enqueue(Join(frames.begin(), forward_end), rules.request_delay);
+  }
+
+  void ReadServer(Connection& connection) {
+    if (!connection.server.open()) return;
+    const std::string bytes = connection.server.Receive();
+    if (bytes.empty()) return;
+    const std::vector<Frame> frames = connection.splitter.FromServer(bytes);
+    const bool answered = std::any_of(frames.begin(), frames.end(), [&](const Frame& frame) {
+      return frame.is_answer && connection.marked_streams.contains(frame.stream);
+    });
+    if (!answered || connection.state == Connection::State::kHolding) {
+      return connection.client.Enqueue(Join(frames.begin(), frames.end()), rules.reply_delay);
+    }
+    const bool released = connection.state == Connection::State::kReleased;
+    ++(released ? stats.requests_landed : stats.replies_dropped);
+    connection.Cut();
+  }
+
+  const std::string target_;
+  const Descriptor wake_{CheckCall(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd")};
+  Descriptor listener_;
+  bool stopping_ = false;
+  std::mutex turnstile_, mutex_;
+  std::thread thread_;
+};
+
+Relay::Relay(std::string target) : impl_(std::make_unique<Impl>(std::move(target))) {}
+Relay::~Relay() = default;
+
+const std::string& Relay::endpoint() const { return impl_->endpoint; }
+
+RelayStats Relay::stats() const {
+  return impl_->Control([&] { return impl_->stats; });
+}
+
+void Relay::CutConnections() {
+  impl_->Control([&] {
+    for (Connection& connection : impl_->connections) {
+      if (connection.state == Connection::State::kRelaying) connection.Cut();
+    }
+  });
+}
+
+void Relay::RefuseConnections(bool refuse) {
+  impl_->Control([&] { impl_->Listen(!refuse); });
+}
+
+void Relay::Stall(bool stall) {
+  impl_->Control([&] { impl_->rules.stalled = stall; });
+}
+
+void Relay::DelayRequests(milliseconds delay) {
+  impl_->Control([&] { impl_->rules.request_delay = delay; });
+}
+
+void Relay::DelayReplies(milliseconds delay) {
+  impl_->Control([&] { impl_->rules.reply_delay = delay; });
+}
+
+void Relay::Ban(std::vector<std::string> texts) {
+  impl_->Control([&] {
+    impl_->rules.banned = std::move(texts);
+    for (Connection& connection : impl_->connections) {
+      if (impl_->IsBanned(connection.greeting)) connection.Cut();
+    }
+  });
+}
+
+void Relay::DropNextReply(std::string text) {
+  impl_->Control([&] { impl_->rules.armed.push_back({Fault::Kind::kDropReply, std::move(text)}); });
+}
+
+void Relay::HoldNextRequest(std::string text) {
+  impl_->Control([&] {
+    impl_->rules.armed.push_back({Fault::Kind::kHoldRequest, std::move(text)});
+  });
+}
+
+int Relay::ReleaseHeld() {
+  const int landed_before = impl_->Control([&] {
+    for (Connection& connection : impl_->connections) {
+      if (connection.state != Connection::State::kHolding) continue;
+      connection.state = Connection::State::kReleased;
+      connection.server.Enqueue(std::move(connection.held), milliseconds{0});
+    }
+    return impl_->stats.requests_landed;
+  });
+  const auto all_ended = [&] {
+    return std::none_of(
+        impl_->connections.begin(), impl_->connections.end(),
+        [](const Connection& c) { return c.state == Connection::State::kReleased; });
+  };
+  // A server that stays silent shows in the count.
+  static_cast<void>(Eventually([&] { return impl_->Control(all_ended); }));
+  return stats().requests_landed - landed_before;
+}
+
+void Relay::Heal() {
+  impl_->Control([&] {
+    impl_->rules = {};
+    impl_->Listen(true);
+  });
+}
+
+}  // namespace muster::test

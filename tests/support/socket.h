@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "support/descriptor.h"
+
+namespace muster::test {
+
+// A non-blocking listener on 127.0.0.1, or nothing if the port is taken.
+Descriptor TryListen(int port);
+
+// A non-blocking socket that has begun to connect to "host:port", or nothing if that failed at
+// once.
+Descriptor StartConnecting(const std::string& endpoint);
+
+// The body of a 200 reply, or nothing after any other reply, a failure or 2 s of silence.
+std::optional<std::string> HttpGet(const std::string& endpoint, const std::string& path);
+
+}  // namespace muster::test
