@@ -30,6 +30,9 @@ target_link_libraries(muster PUBLIC ${MUSTER_PUBLIC_LIBRARIES} PRIVATE ${MUSTER_
 add_subdirectory(proto)
 add_subdirectory(src)
 
+if(MUSTER_BUILD_COMMAND OR MUSTER_BUILD_TESTS)
+  add_subdirectory(src/cli EXCLUDE_FROM_ALL)
+endif()
 if(MUSTER_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

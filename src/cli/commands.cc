@@ -1,0 +1,40 @@
+#include "cli/command.h"
+
+namespace muster::cli {
+
+Command GetCommand();
+Command PutCommand();
+Command DelCommand();
+Command CasCommand();
+Command WatchCommand();
+Command HealthCommand();
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> commands;
+  commands.push_back(GetCommand());
+  commands.push_back(PutCommand());
+  commands.push_back(DelCommand());
+  commands.push_back(CasCommand());
+  commands.push_back(WatchCommand());
+  commands.push_back(HealthCommand());
+  return commands;
+}
+
+std::vector<Option> SharedOptions() {
+  return {
+      {"master", "URL", "The store: etcd://host:2379,...[/dir] (or MUSTER_MASTER)"},
+      {"endpoints", "LIST", "etcd's endpoints, instead of --master (or ETCDCTL_ENDPOINTS)"},
+      {"timeout", "D", "The longest to wait: 30, 30s, 500ms or 1m30s"},
+      {"cacert", "FILE", "Use TLS, and trust this authority (or ETCDCTL_CACERT)"},
+      {"cert", "FILE", "The client's certificate (or ETCDCTL_CERT)"},
+      {"key", "FILE", "The certificate's key (or ETCDCTL_KEY)"},
+      {"insecure-transport", "", "With =false, use TLS and trust the system's authorities"},
+      {"tls-server-name", "NAME", "The name to verify, if not the endpoint's host"},
+      {"user", "NAME[:PASSWORD]", "Log in to etcd (or ETCDCTL_USER)"},
+      {"password", "PASSWORD", "The user's password (or, more safely, ETCDCTL_PASSWORD)"},
+      {"max-request-bytes", "N", "etcd's limit on a request, if it is not 1.5 MiB"},
+      {"log-level", "LEVEL", "debug, info (the default), warning, error or off"},
+  };
+}
+
+}  // namespace muster::cli

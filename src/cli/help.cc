@@ -1,0 +1,52 @@
+#include "cli/help.h"
+
+#include "cli/output.h"
+
+namespace muster::cli {
+namespace {
+
+std::string Spelling(const Option& option) {
+  return "--" + option.name + (option.value.empty() ? "" : " " + option.value);
+}
+
+std::string OptionSection(const std::string& title, const std::vector<Option>& options) {
+  if (options.empty()) return "";
+  std::vector<Row> rows;
+  rows.reserve(options.size());
+  for (const Option& option : options) rows.push_back({"", Spelling(option), option.help});
+  return "\n" + title + ":\n" + FormatTable(rows);
+}
+
+std::string SharedSection() {
+  return OptionSection("Options of every command, before or after its name", SharedOptions());
+}
+
+}  // namespace
+
+std::string GeneralHelp(const std::vector<Command>& commands) {
+  std::vector<Row> rows;
+  rows.reserve(commands.size());
+  for (const Command& command : commands) rows.push_back({"", command.name, command.summary});
+  return "muster gets the nodes of a job to find each other, agree on ranks and survive failures.\n"
+         "\nUsage: muster COMMAND [ARGUMENT...] [OPTION...]\n"
+         "       muster COMMAND --help\n"
+         "       muster --version\n"
+         "\nCommands:\n" +
+         FormatTable(rows) + SharedSection() +
+         "\nExit codes: 0 done; 1 a plain no; 2 bad usage or input; 69 store unreachable;\n"
+         "75 outcome unknown; 77 denied; 124 what was waited for did not come in time.\n";
+}
+
+std::string CommandHelp(const Command& command) {
+  std::string usage = "Usage: muster " + command.name;
+  for (const std::string& argument : command.arguments) usage += " " + argument;
+  for (const Option& option : command.options) {
+    if (option.required) usage += " " + Spelling(option);
+  }
+  usage += command.takes_program ? " [OPTION...] -- CMD...\n" : " [OPTION...]\n";
+  const std::string details = command.details.empty() ? "" : "\n" + command.details + "\n";
+  return command.summary + ".\n\n" + usage + details + OptionSection("Options", command.options) +
+         SharedSection();
+}
+
+}  // namespace muster::cli

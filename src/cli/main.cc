@@ -1,0 +1,51 @@
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/command.h"
+#include "cli/exit_code.h"
+#include "cli/help.h"
+#include "cli/output.h"
+#include "cli/parser.h"
+#include "cli/signals.h"
+#include "core/status.h"
+#include "etcd/grpc_log.h"
+#include "muster/log.h"
+#include "muster/version.h"
+
+namespace muster::cli {
+namespace {
+
+absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_token& stop) {
+  const std::vector<Command> commands = AllCommands();
+  absl::StatusOr<CommandLine> line = ParseCommandLine(std::move(words), commands);
+  if (!line.ok()) return line.status();
+  if (line->action == CommandLine::Action::kVersion) {
+    return Print("muster " + std::string(Version()) + "\n");
+  }
+  if (line->action == CommandLine::Action::kHelp) {
+    return Print(line->command != nullptr ? CommandHelp(*line->command) : GeneralHelp(commands));
+  }
+  absl::StatusOr<Invocation> invocation = Invocation::Create(std::move(line->arguments), stop);
+  if (!invocation.ok()) return invocation.status();
+  absl::StatusOr<int> result = line->command->run(*invocation);
+  invocation->CloseStore();
+  return result;
+}
+
+int Main(std::vector<std::string> words) {
+  ReserveStandardStreams();
+  etcd::SilenceGrpcLog();
+  const StopOnSignal stop;
+  const absl::StatusOr<int> result = Dispatch(std::move(words), stop.token());
+  FlushLog();
+  if (result.ok()) return *result;
+  const int code = ExitCodeFor(result.status());
+  if (code != kExitBrokenPipe) Tell(core::MessageOf(result.status()));
+  return code;
+}
+
+}  // namespace
+}  // namespace muster::cli
+
+int main(int argc, char** argv) { return muster::cli::Main({argv + 1, argv + argc}); }

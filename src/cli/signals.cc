@@ -1,0 +1,67 @@
+#include "cli/signals.h"
+
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+
+#include "cli/exit_code.h"
+
+namespace muster::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::atomic<int> stop_signal{0};
+std::atomic<Clock::time_point> force_after{Clock::time_point::max()};
+sem_t wake;  // A handler may post to a semaphore, but may not run a stop token's callbacks.
+
+void OnSignal(int signal) {
+  const int saved_errno = errno;
+  int none = 0;
+  if (stop_signal.compare_exchange_strong(none, signal)) {
+    // timeout(1) and job schedulers send one request as several signals in a row.
+    force_after = Clock::now() + std::chrono::seconds{1};
+    sem_post(&wake);
+  } else if (Clock::now() > force_after.load()) {
+    _exit(kExitSignalBase + signal);
+  }
+  errno = saved_errno;
+}
+
+}  // namespace
+
+StopOnSignal::StopOnSignal() {
+  sem_init(&wake, 0, 0);
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  thread_ = std::thread([this] {
+    while (sem_wait(&wake) != 0) {
+    }
+    if (stop_signal != 0) source_.request_stop();
+  });
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+
+  std::signal(SIGPIPE, SIG_IGN);
+  struct sigaction action {};
+  sigaction(SIGHUP, nullptr, &action);
+  const bool under_nohup = action.sa_handler == SIG_IGN;
+  action = {};
+  action.sa_handler = OnSignal;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
+}
+
+StopOnSignal::~StopOnSignal() {
+  sem_post(&wake);
+  thread_.join();
+}
+
+int StopSignal() { return stop_signal; }
+
+}  // namespace muster::cli

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <stop_token>
+#include <thread>
+
+namespace muster::cli {
+
+// While this lives, SIGINT, SIGTERM and SIGHUP request a stop and interrupt the main thread's reads
+// and writes. Another of them, a second or more later, ends the process at once. SIGPIPE is
+// ignored. There may be only one.
+class StopOnSignal {
+ public:
+  StopOnSignal();
+  ~StopOnSignal();
+
+  std::stop_token token() const { return source_.get_token(); }
+
+ private:
+  std::stop_source source_;
+  std::thread thread_;
+};
+
+// The signal that requested the stop, or 0.
+int StopSignal();
+
+}  // namespace muster::cli
