@@ -1,0 +1,235 @@
+// The rendezvous: the nodes of a job find each other, agree on ranks, and learn when to do it
+// again.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "muster/job.h"
+#include "muster/session.h"
+#include "muster/store.h"
+
+namespace muster {
+
+// The call's round has ended, so it was refused or cut short (Aborted). Call SyncPeers again.
+bool IsRoundOver(const absl::Status& status);
+// The job completed or failed (FailedPrecondition). GetStatus says how.
+bool IsJobEnded(const absl::Status& status);
+// A newer node has taken this one's name (AlreadyExists). It is final for this Master.
+bool IsSuperseded(const absl::Status& status);
+
+struct JobSize {
+  int min_peers = 1;
+  int max_peers = 1;
+};
+
+// "4" or "2:8". The error quotes `text`.
+absl::StatusOr<JobSize> ParseJobSize(std::string_view text);
+
+// Orders the nodes that ask for no rank.
+enum class RankOrder {
+  kStable,   // A name keeps its last rank. Newcomers: the store's host, then n7 before n66.
+  kAddress,  // By numeric IP address, anew in each round.
+};
+
+// Nodes that disagree on the size or the order are refused. Give them all the same last_call,
+// rejoin_timeout, max_restarts, retention and expected too: any one node's may be the one applied.
+struct MasterOptions {
+  std::string job{};   // Required. Any bytes, up to 255.
+  std::string name{};  // Likewise. Empty: the host's name, made unique.
+  int min_peers = 1;
+  int max_peers = 0;  // 0: min_peers. Up to 32,768.
+  // With fewer than max_peers, how long to wait after each newcomer for another.
+  Duration last_call{10'000};
+  // A node that has been silent for this long is dead.
+  std::chrono::seconds heartbeat_ttl{10};
+  // How long a live member's place is held for it after its round has ended.
+  Duration rejoin_timeout{60'000};
+  int max_restarts = 3;  // See ReportFailure.
+  // How long the job's record outlives the job; three heartbeat TTLs at least. Set for each run.
+  std::chrono::seconds retention{std::chrono::days(7)};
+  RankOrder order = RankOrder::kStable;
+  std::string address{};     // For kAddress: this node's IP address, with or without a port.
+  bool hosts_store = false;  // This node runs the embedded master.
+  std::vector<std::string> expected{};  // The nodes' names, if known. Used to name absentees.
+};
+
+struct Peer {
+  std::string name{};
+  int rank = 0;
+  std::string value{};
+
+  friend bool operator==(const Peer&, const Peer&) = default;
+};
+
+struct Round {
+  std::int64_t generation = 0;  // Counts up from 1, through all runs under this job id.
+  int rank = 0;
+  int size = 0;
+  int restarts = 0;           // Spent from the job's budget so far.
+  std::vector<Peer> peers{};  // By rank. Empty after a rank-only sync.
+};
+
+// Who has come to a round that is forming. Each list has 64 entries at most.
+struct Progress {
+  int present = 0;
+  int min_peers = 0;
+  int max_peers = 0;
+  std::vector<std::string> names{};    // Of those present.
+  std::vector<std::string> missing{};  // Expected names, "rank 3", or the last round's members.
+  int missing_count = 0;
+  std::vector<std::string> gone{};  // They came, and then gave up or died.
+  bool spare = false;               // A round of `present` nodes is running without this one.
+
+  friend bool operator==(const Progress&, const Progress&) = default;
+};
+
+// "63/64, missing node017"
+std::string ToString(const Progress& progress);
+
+struct SyncOptions {
+  std::string value{};  // For the peers to read. Up to 64 KiB.
+  // Below max_peers. In a round too small to have that rank, the node fills a hole instead.
+  std::optional<int> rank{};
+  bool rank_only = false;  // Do not fetch the peers: far less traffic in a large job.
+  // Told of changes while waiting, on the callback thread, and never after SyncPeers has returned.
+  std::function<void(const Progress&)> on_progress{};
+  CallOptions call{};
+};
+
+// Why a round ended.
+struct Change {
+  enum class Reason {
+    kPeerLost,          // Its lease ran out.
+    kPeerLeft,          // It called Leave. `peer` may be this node.
+    kPeerReplaced,      // It started again under its old name.
+    kPeerWaiting,       // There is room for a newcomer.
+    kRestartRequested,  // By a peer or, if `peer` is empty, an operator.
+    kWorkerFailed,      // `peer` called ReportFailure.
+    kLeaseLost,         // This node's own. The job may have gone on without it.
+    kStoreReset,        // The store lost the job. SyncPeers forms it anew.
+    kStoreError,        // The store refuses this node, or holds a record that it cannot read.
+    kSuperseded,        // A newer node has this one's name. Do not join again.
+    kJobEnded,          // Do not join again.
+  };
+
+  Reason reason = Reason::kPeerLost;
+  std::string peer{};
+  std::string message{};                    // The whole story, for people.
+  JobState job_state = JobState::kPending;  // kCompleted or kFailed with kJobEnded.
+};
+
+// One node's part in a job, on any Store. It has no thread of its own. Thread-safe.
+//
+//   Create --> SyncPeers --> a round --> Finish, SetStatus --> Leave
+//                  ^            |
+//                  +-- Change --+
+//
+// Besides the errors named below, calls fail as Store's do. Those that take a Round fail with
+// InvalidArgument if it did not come from this Master.
+class Master {
+ public:
+  // Checks the options. It does not use the store.
+  static absl::StatusOr<Master> Create(const Store& store, MasterOptions options);
+
+  Master(Master&& other) noexcept;
+  Master& operator=(Master&& other) noexcept;
+  // Only stops the heartbeats, so peers see a death a TTL later. Leave tells them at once.
+  ~Master();
+
+  const std::string& name() const;
+
+  // Joins the next round, starts heartbeats, and waits for the round to close. All who return a
+  // generation hold the same peers for it. If this node's round is still running, this ends it. A
+  // node that finds the job full waits here as a spare. One caller at a time.
+  //
+  // Once the store has been reached, its outages and a lost lease are ridden out. On any error the
+  // node has withdrawn, which may take up to 4 s past the timeout:
+  //   DeadlineExceeded     says who came and who is missing, unless IsUnreachable
+  //   InvalidArgument      a rank out of range or asked for twice, or nodes that disagree
+  //   ResourceExhausted    the peers' values are too large together
+  //   IsJobEnded           it ended after this node came; after Leave, SyncPeers opens a new run
+  //   IsSuperseded
+  absl::StatusOr<Round> SyncPeers(const SyncOptions& options = {});
+
+  // What a rank-only sync left out. It works until this node syncs again, leaves or loses its
+  // lease; after that it may fail with IsRoundOver.
+  absl::StatusOr<std::vector<Peer>> GetPeers(const Round& round,
+                                             const CallOptions& options = {}) const;
+
+  // The nodes that hold a lease now: the latest round's by rank, then the others with rank -1.
+  absl::StatusOr<std::vector<Peer>> AlivePeers(const CallOptions& options = {}) const;
+
+  // Waits for the round to end, and returns at once if it has: no change slips between calls. An
+  // outage of the store is no change; see lease_state.
+  absl::StatusOr<Change> WaitForChange(const Round& round, const CallOptions& options = {}) const;
+  // The same by callback, which runs once at most. It gets an error if the store is closed.
+  Subscription OnChange(const Round& round,
+                        absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const;
+
+  // kInDoubt: the store has been silent for a TTL, so peers may take this node for dead, but the
+  // round stands until the store says otherwise. kLost: the node holds no lease.
+  Session::State lease_state() const;
+  // Calls back with the present state, and then with each change.
+  Subscription OnLeaseState(absl::AnyInvocable<void(Session::State)> callback) const;
+
+  // The next three are fenced: once the round is over, they change nothing and fail with
+  // IsRoundOver. When several nodes ask together, the first one's is recorded. Messages are cut at
+  // 1 KiB.
+
+  // Ends the round, at no cost to the budget.
+  absl::Status RequestRestart(const Round& round, std::string_view reason = {},
+                              const CallOptions& options = {});
+  // Ends the round and records the failure. If every member then comes back to SyncPeers, the job
+  // spends one restart or, with none left, fails. If not, a lost node is to blame and it is free.
+  absl::Status ReportFailure(const Round& round, WorkerFailure failure,
+                             const CallOptions& options = {});
+  // kCompleted and kFailed end the job for everyone; it is no error if a peer has just done the
+  // same. kRunning only sets the message, and kPending is InvalidArgument.
+  absl::Status SetStatus(const Round& round, JobState state, std::string_view message = {},
+                         const CallOptions& options = {});
+  absl::StatusOr<JobStatus> GetStatus(const CallOptions& options = {}) const;
+
+  // Says that this node's work is done, then waits as WaitForChange does. The job completes when
+  // all members have said so. From here on, this node's leaving or death does not end the round.
+  absl::StatusOr<Change> Finish(const Round& round, const CallOptions& options = {});
+
+  // Wait until all members have made the same call; AllGather returns their values (up to 64 KiB
+  // each) by rank. A name can be used again and again. They end with IsRoundOver as soon as the
+  // round does, unless all had come. A timeout names who is missing; the node still counts as
+  // having come, and calling again resumes the wait.
+  absl::Status Barrier(const Round& round, std::string_view name, const CallOptions& options = {});
+  absl::StatusOr<std::vector<std::string>> AllGather(const Round& round, std::string_view name,
+                                                     std::string_view value,
+                                                     const CallOptions& options = {});
+
+  // Keys that belong to one round; the next starts with none. Set is fenced. Once the round is
+  // over, Get and WaitFor still return what was set, and IsRoundOver for what was not.
+  absl::Status Set(const Round& round, std::string_view key, std::string_view value,
+                   const CallOptions& options = {});
+  absl::StatusOr<std::optional<std::string>> Get(const Round& round, std::string_view key,
+                                                 const CallOptions& options = {}) const;
+  absl::StatusOr<std::string> WaitFor(const Round& round, std::string_view key,
+                                      const CallOptions& options = {}) const;
+
+  // Gives up this node's place and lease, and cancels a SyncPeers under way. It ends the round but
+  // not the job. If it fails, the heartbeats have stopped all the same.
+  absl::Status Leave(const CallOptions& options = {});
+
+ private:
+  class Impl;
+  explicit Master(std::shared_ptr<Impl> impl);
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace muster
