@@ -134,6 +134,8 @@ absl::StatusOr<CommandLine> ParseFor(const Command& command, const Words& words)
     return UsageError(split.before.back() + " needs a value", &command);
   } catch (const CLI::Error& error) {
     return UsageError(error.what(), &command);
+  } catch (const std::logic_error&) {  // CLI11 lets std::stoll's errors through.
+    return UsageError("a flag takes no value other than =true or =false", &command);
   }
   const absl::Status read = ReadPositionals(positionals, split.after, command, line.arguments);
   if (!read.ok()) return read;

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "support/etcd_cluster.h"
 #include "support/etcd_programs.h"
@@ -132,12 +133,15 @@ TEST(Relay, DropsTheReplyOfAWriteThatApplied) {
   EXPECT_EQ(relay.stats().streams, 2);
 }
 
-TEST(Relay, AHeldWriteLandsOnRelease) {
+TEST(Relay, AHeldWriteLandsOnReleaseEvenPastItsDeadline) {
   const EtcdCluster etcd;
   Relay relay(etcd.endpoint());
   relay.HoldNextRequest("late");
-  EXPECT_NE(PutAt(relay.endpoint(), "k", "late").exit_code, 0);
-  EXPECT_EQ(relay.stats().requests_held, 1);
+  ASSERT_TRUE(Eventually([&] {
+    EXPECT_NE(PutAt(relay.endpoint(), "k", "late", "2s").exit_code, 0);
+    return relay.stats().requests_held == 1;
+  }));
+  std::this_thread::sleep_for(2s);
   EXPECT_EQ(PutAt(relay.endpoint(), "k", "prompt").exit_code, 0);
   relay.CutConnections();
   EXPECT_EQ(ValueOf(etcd, "k"), "prompt\n");

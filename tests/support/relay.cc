@@ -29,6 +29,7 @@ using std::chrono::milliseconds;
 
 constexpr std::size_t kMaxQueuedBytes = 16 << 20;  // Past this the sender is made to wait.
 constexpr std::size_t kGreetingBytes = 2048;
+constexpr milliseconds kBodyPatience{200};
 
 // One socket of a relayed connection, and what waits to be written to it.
 class Side {
@@ -115,8 +116,10 @@ struct Connection {
   Side client, server;
   State state = State::kRelaying;
   Http2Splitter splitter{};
-  std::string greeting{};                    // The client's first bytes.
-  std::string held{};                        // Kept from the server while kHolding.
+  std::string greeting{};       // The client's first bytes.
+  std::vector<Frame> unsent{};  // From the client, and kept from the server for now.
+  std::set<std::uint32_t> bodiless_streams{};
+  Clock::time_point body_due{};
   std::set<std::uint32_t> marked_streams{};  // An answer on one of these ends the connection.
 };
 
@@ -214,6 +217,9 @@ class Relay::Impl {
       for (const Connection& connection : connections) {
         watch(connection.client, connection.server);
         watch(connection.server, connection.client);
+        if (connection.state == Connection::State::kRelaying && !connection.unsent.empty()) {
+          wake_at = std::min(wake_at, std::max(now, connection.body_due));
+        }
       }
     }
     poll(polled.data(), polled.size(),
@@ -223,6 +229,7 @@ class Relay::Impl {
     for (std::size_t i = 2; i < polled.size(); i += 2, ++connection) {
       if ((polled[i].revents & ~POLLOUT) != 0) ReadClient(*connection);
       if ((polled[i + 1].revents & ~POLLOUT) != 0) ReadServer(*connection);
+      Forward(*connection);
       stats.bytes_to_server += connection->server.Flush();
       stats.bytes_to_client += connection->client.Flush();
     }
@@ -253,24 +260,49 @@ class Relay::Impl {
     connection.greeting.append(bytes, 0, kGreetingBytes - connection.greeting.size());
     if (IsBanned(bytes)) return connection.Cut();
 
-    const std::vector<Frame> frames = connection.splitter.FromClient(bytes);
-    auto forward_end = frames.end();
-    for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
-      if (frame->opens_stream) ++stats.streams;
-      const std::optional<Fault::Kind> fault = Fire(frame->request);
-      if (fault == Fault::Kind::kDropReply) connection.marked_streams.insert(frame->stream);
-      if (fault != Fault::Kind::kHoldRequest) continue;
-      // The headers are held too, because the server starts the call's deadline when it sees them.
-      forward_end = std::find_if(frames.begin(), frame,
-                                 [&](const Frame& f) { return f.stream == frame->stream; });
-      connection.held = Join(forward_end, frame + 1);
-      connection.marked_streams = {frame->stream};
-      connection.state = Connection::State::kHolding;
-      connection.client.Reset();
-      ++stats.requests_held;
-      break;
+    for (Frame& frame : connection.splitter.FromClient(bytes)) {
+      const std::uint32_t stream = frame.stream;
+      if (frame.opens_stream) {
+        ++stats.streams;
+        connection.bodiless_streams.insert(stream);
+        connection.body_due = Clock::now() + kBodyPatience;
+      }
+      if (!frame.request.empty()) connection.bodiless_streams.erase(stream);
+      const std::optional<Fault::Kind> fault = Fire(frame.request);
+      connection.unsent.push_back(std::move(frame));
+      if (fault == Fault::Kind::kDropReply) connection.marked_streams.insert(stream);
+      if (fault == Fault::Kind::kHoldRequest) return Hold(connection, stream);
     }
-    connection.server.Enqueue(Join(frames.begin(), forward_end), rules.request_delay);
+  }
+
+  // The headers are held too, because the server starts a call's deadline when it sees them.
+  void Hold(Connection& connection, std::uint32_t stream) {
+    ForwardUpTo(connection, {stream});
+    connection.marked_streams = {stream};
+    connection.state = Connection::State::kHolding;
+    connection.client.Reset();
+    ++stats.requests_held;
+  }
+
+  // While a hold is armed, a call's headers wait for its body, which may come in a later packet.
+  void Forward(Connection& connection) {
+    if (connection.state == Connection::State::kHolding) return;
+    const bool hold_armed = std::any_of(rules.armed.begin(), rules.armed.end(), [](const Fault& f) {
+      return f.kind == Fault::Kind::kHoldRequest;
+    });
+    if (!hold_armed || !connection.client.open() || Clock::now() >= connection.body_due) {
+      connection.bodiless_streams.clear();
+    }
+    ForwardUpTo(connection, connection.bodiless_streams);
+  }
+
+  // Forwards the frames before the first one on any of `streams`.
+  void ForwardUpTo(Connection& connection, const std::set<std::uint32_t>& streams) const {
+    std::vector<Frame>& unsent = connection.unsent;
+    const auto end = std::find_if(unsent.begin(), unsent.end(),
+                                  [&](const Frame& f) { return streams.contains(f.stream); });
+    connection.server.Enqueue(Join(unsent.begin(), end), rules.request_delay);
+    unsent.erase(unsent.begin(), end);
   }
 
   void ReadServer(Connection& connection) {
@@ -281,11 +313,11 @@ class Relay::Impl {
     const bool answered = std::any_of(frames.begin(), frames.end(), [&](const Frame& frame) {
       return frame.is_answer && connection.marked_streams.contains(frame.stream);
     });
-    if (!answered || connection.state == Connection::State::kHolding) {
+    if (!answered) {
       return connection.client.Enqueue(Join(frames.begin(), frames.end()), rules.reply_delay);
     }
-    const bool released = connection.state == Connection::State::kReleased;
-    ++(released ? stats.requests_landed : stats.replies_dropped);
+    if (connection.state == Connection::State::kRelaying) ++stats.replies_dropped;
+    if (connection.state == Connection::State::kReleased) ++stats.requests_landed;
     connection.Cut();
   }
 
@@ -354,7 +386,8 @@ int Relay::ReleaseHeld() {
     for (Connection& connection : impl_->connections) {
       if (connection.state != Connection::State::kHolding) continue;
       connection.state = Connection::State::kReleased;
-      connection.server.Enqueue(std::move(connection.held), milliseconds{0});
+      std::vector<Frame> held = std::exchange(connection.unsent, {});
+      connection.server.Enqueue(Join(held.begin(), held.end()), milliseconds{0});
     }
     return impl_->stats.requests_landed;
   });

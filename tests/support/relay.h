@@ -45,7 +45,7 @@ class Relay {
   // Forwards the request, waits for the server's answer to it, drops that and cuts the connection.
   void DropNextReply(std::string text);
   // Keeps the request from the server and cuts the client off. The call's deadline starts afresh
-  // on release, unless the request is too large to have arrived in one piece with its headers.
+  // on release, unless the request is so large that flow control holds up its end.
   void HoldNextRequest(std::string text);
   // Delivers the held requests and waits for the server. Returns how many of them it answered.
   int ReleaseHeld();
