@@ -1,1 +1,2 @@
 # One add_subdirectory line for each layer, lowest first.
+add_subdirectory(core)

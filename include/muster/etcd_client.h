@@ -76,7 +76,7 @@ class RetryingEtcdClient final : public Store {
   RetryingEtcdClient WithRetry(const RetryPolicy& policy) const;
 
   // The range as it was at `revision`, or IsCompacted.
-  absl::StatusOr<ListResult> ListAt(KeyRange range, Revision revision,
+  absl::StatusOr<ListResult> ListAt(const KeyRange& range, Revision revision,
                                     const ListOptions& options = {}) const;
 
   // Discards the history before `revision`. If it is already gone, that is not an error.
@@ -88,7 +88,7 @@ class RetryingEtcdClient final : public Store {
   // failure is in its own entry; the call fails only if it is stopped or the client is closed.
   absl::StatusOr<std::vector<EndpointStatus>> Health(const CallOptions& options = {}) const;
 
-  void ListAtAsync(KeyRange range, Revision revision, const ListOptions& options,
+  void ListAtAsync(const KeyRange& range, Revision revision, const ListOptions& options,
                    Done<ListResult> done) const;
   void CompactAsync(Revision revision, const CallOptions& options, StatusDone done) const;
   void MembersAsync(const CallOptions& options, Done<std::vector<MemberInfo>> done) const;

@@ -90,13 +90,13 @@ class Store {
   absl::StatusOr<GetResult> Get(std::string_view key, const GetOptions& options = {}) const;
 
   // A large listing is fetched in pages, all at one revision.
-  absl::StatusOr<ListResult> List(KeyRange range, const ListOptions& options = {}) const;
+  absl::StatusOr<ListResult> List(const KeyRange& range, const ListOptions& options = {}) const;
   absl::StatusOr<ListResult> GetPrefix(std::string_view prefix,
                                        const ListOptions& options = {}) const;
 
   // Hands each key to `visit`, in key order and on the caller's thread, until it returns false.
   // Holds one page at a time. Returns the revision that was read, or IsCompacted if it went away.
-  absl::StatusOr<Revision> Scan(KeyRange range, absl::AnyInvocable<bool(KeyValue)> visit,
+  absl::StatusOr<Revision> Scan(const KeyRange& range, absl::AnyInvocable<bool(KeyValue)> visit,
                                 const ScanOptions& options = {}) const;
 
   // IsLeaseLost if the lease is gone.
@@ -130,7 +130,7 @@ class Store {
   // The same requests without blocking. Arguments are copied before they return. Requests in flight
   // together may apply in any order. They do not keep the connection open: hold a Store.
   void GetAsync(std::string_view key, const GetOptions& options, Done<GetResult> done) const;
-  void ListAsync(KeyRange range, const ListOptions& options, Done<ListResult> done) const;
+  void ListAsync(const KeyRange& range, const ListOptions& options, Done<ListResult> done) const;
   void GetPrefixAsync(std::string_view prefix, const ListOptions& options,
                       Done<ListResult> done) const;
   void PutAsync(std::string_view key, std::string_view value, const PutOptions& options,
@@ -151,7 +151,8 @@ class Store {
 
   // These return at once; errors come through the watch.
   Watcher Watch(KeyRange range, const WatchOptions& options = {}) const;
-  Subscription Subscribe(KeyRange range, const WatchOptions& options, WatchCallback callback) const;
+  Subscription Subscribe(const KeyRange& range, const WatchOptions& options,
+                         WatchCallback callback) const;
 
   ConnectionState state() const;
   // Calls back with the present state, and again whenever the phase or the endpoint changes.

@@ -56,14 +56,13 @@ void Launch(Connection& connection, Start&& start, Done<T> done) {
     // The slot is taken first because `start` may adopt activities too.
     const auto pending = std::make_shared<Pending>();
     const std::uint64_t adoption = connection.Adopt(Pending([pending] { pending->Cancel(); }));
-    *pending = start(
-        Done<T>([&connection, adoption, done = std::move(done)](absl::StatusOr<T> result) mutable {
-          connection.callbacks().Post(
-              [done = std::move(done), result = std::move(result)]() mutable {
-                std::move(done)(std::move(result));
-              });
-          connection.Release(adoption);
-        }));
+    *pending = start(Done<T>([&connection, adoption,
+                              done = std::move(done)](absl::StatusOr<T> result) mutable {
+      connection.callbacks().Post([done = std::move(done), result = std::move(result)]() mutable {
+        std::move(done)(std::move(result));
+      });
+      connection.Release(adoption);
+    }));
   });
 }
 
@@ -75,9 +74,9 @@ inline Done<Nothing> IgnoringValue(StatusDone done) {
   };
 }
 
-// Builds a public object's Impl, which holds a Store and state that lives on the loop. When the last
-// owner lets go, off the loop, `Impl::Shutdown()` runs on the loop to cancel its Pendings, and then
-// the Impl is destroyed off it. In a forked child it is leaked.
+// Builds a public object's Impl, which holds a Store and state that lives on the loop. When the
+// last owner lets go, off the loop, `Impl::Shutdown()` runs on the loop to cancel its Pendings, and
+// then the Impl is destroyed off it. In a forked child it is leaked.
 template <class Impl, class... Args>
 std::shared_ptr<Impl> MakeOnLoop(Connection& connection, Args&&... args) {
   return std::shared_ptr<Impl>(new Impl(std::forward<Args>(args)...), [&connection](Impl* impl) {

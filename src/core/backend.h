@@ -30,7 +30,7 @@ struct Failure {
   Retry retry = Retry::kNever;
   bool maybe_applied = false;  // The request may have taken effect, or may yet.
   bool dropped = false;        // The client gave up on it early, to go elsewhere.
-  std::string endpoint{};
+  std::string endpoint{};      // Or several, with ", " between.
 };
 
 template <class T>
@@ -128,6 +128,9 @@ class Backend {
   // On an explicit Close, after all calls have ended: removes what the client itself keeps in the
   // store. It is cut short after a second. Returns an empty Pending if there is nothing to do.
   virtual Pending TidyUp(Task /*done*/) { return {}; }
+
+  // After TidyUp, and perhaps again: lets go of the network. No request follows.
+  virtual void Disconnect() {}
 };
 
 }  // namespace muster::core

@@ -57,7 +57,8 @@ class Client {
   Pending Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) const;
   Pending TimeToLive(LeaseId id, bool keys, const CallOptions& call, Done<LeaseInfo> done) const;
 
-  // Refreshes the lease every third of its TTL. It starts as kAlive, and `handler` gets each change.
+  // Refreshes the lease every third of its TTL. It starts as kAlive, and `handler` gets each
+  // change.
   Pending KeepAlive(const GrantedLease& granted, LeaseHandler handler) const;
 
   // As Store::Subscribe, with no buffer. A snapshot costs a watch and then a read. With `after` it

@@ -27,6 +27,7 @@ class Connection {
 
   // From any thread.
   Loop& loop() const { return *loop_; }
+  const std::shared_ptr<Loop>& shared_loop() const { return loop_; }
   Worker& callbacks() { return callbacks_; }  // Runs users' callbacks.
   Worker& notifier() { return notifier_; }    // Signals stop tokens, which no callback may delay.
   // True in a child process, where the threads are gone and the locks may be held for good. Check
@@ -51,7 +52,7 @@ class Connection {
 
   // Keeps an activity that nobody else owns. Release it from its callback.
   std::uint64_t Adopt(Pending pending);
-  void Release(std::uint64_t adoption) { adopted_.erase(adoption); }
+  void Release(std::uint64_t adoption) { const auto released = adopted_.extract(adoption); }
 
  private:
   Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend);

@@ -52,8 +52,9 @@ class [[nodiscard]] Pending {
 };
 
 // A lock, a thread and timers. Code is "on the loop" while it holds the lock: in a timer, a posted
-// task, a poller's event, or inside Run. Such code needs no other locking, must not block, and never
-// runs or destroys a user's callback. Run borrows the caller's thread, which saves a hand-over.
+// task, a poller's event, or inside Run. Such code needs no other locking, must not block, and
+// never runs or destroys a user's callback. Run borrows the caller's thread, which saves a
+// hand-over.
 class Loop {
  public:
   // Where the thread sleeps, so that a back end's I/O needs no thread of its own.

@@ -28,7 +28,8 @@ class CallbackGate {
   void Shut();
 
  private:
-  void Destroy(std::unique_lock<std::mutex>& lock);
+  // Ends this thread's use of the callback, destroying it if the gate is shut.
+  void Release(std::unique_lock<std::mutex>& lock);
 
   std::mutex mutex_;
   std::condition_variable idle_;
@@ -87,8 +88,8 @@ class Emitter {
   std::shared_ptr<CallbackGate> gate_;
 };
 
-// Calls `start(Emitter<T>) -> Pending` on the loop; the Subscription owns that Pending and keeps the
-// connection open. Off the loop. In a forked child nothing is started.
+// Calls `start(Emitter<T>) -> Pending` on the loop; the Subscription owns that Pending and keeps
+// the connection open. Off the loop. In a forked child nothing is started.
 template <class T, class Start>
 Subscription Subscribe(const Store& store, absl::AnyInvocable<void(T)> callback, Start&& start) {
   const std::shared_ptr<Connection>& connection = Access::ConnectionOf(store);

@@ -1,0 +1,128 @@
+#include "core/connection.h"
+
+#include <unistd.h>
+
+#include <optional>
+#include <stop_token>
+#include <utility>
+
+#include "core/await.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace muster::core {
+namespace {
+
+constexpr Duration kTidyUpLimit{1'000};
+
+struct Interrupt {
+  void Fire(const absl::Status& why) {
+    if (StatusDone fired = std::exchange(handler, nullptr)) std::move(fired)(why);
+  }
+
+  StatusDone handler;
+  Pending deadline;
+  Pending close;
+};
+
+}  // namespace
+
+std::shared_ptr<Connection> Connection::Create(std::shared_ptr<Loop> loop,
+                                               std::unique_ptr<Backend> backend) {
+  std::shared_ptr<Connection> connection(new Connection(std::move(loop), std::move(backend)),
+                                         [](Connection* unused) {
+                                           if (!unused->forked()) delete unused;
+                                         });
+  connection->loop().Run([&] { connection->backend().Start(*connection); });
+  return connection;
+}
+
+Connection::Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend)
+    : pid_(getpid()), loop_(std::move(loop)), backend_(std::move(backend)) {}
+
+Connection::~Connection() {
+  loop_->Run([this] { EndCalls(); });
+  loop_->Run([this] {
+    announcement_.Cancel();
+    const auto adopted = std::exchange(adopted_, {});
+  });
+  loop_->Run([this] { backend_.reset(); });
+}
+
+bool Connection::forked() const { return getpid() != pid_; }
+
+void Connection::Close() {
+  if (forked()) return;
+  loop_->Run([this] { EndCalls(); });
+  Await<Nothing>(*this, [this](Done<Nothing> done) {
+    auto finish = [done = std::make_shared<Done<Nothing>>(std::move(done))] {
+      std::move (*done)(Nothing{});
+    };
+    Pending tidying = std::exchange(tidied_, true) ? Pending() : backend_->TidyUp(finish);
+    Pending limit = loop_->After(tidying ? kTidyUpLimit : Duration::zero(), finish);
+    return Pending([tidying = std::move(tidying), limit = std::move(limit)] {});
+  }).IgnoreError();
+  loop_->Run([this] { backend_->Disconnect(); });
+  notifier_.Flush();
+  // A stop callback on the notifier may be what a callback is waiting for.
+  if (!notifier_.IsCurrent()) callbacks_.Flush();
+}
+
+void Connection::EndCalls() {
+  if (std::exchange(closed_, true)) return;
+  close_listeners_.NotifyOnce();
+  StateChanged();
+}
+
+ConnectionState Connection::state() const {
+  return closed_ ? ConnectionState{.phase = ConnectionState::Phase::kClosed} : backend_->state();
+}
+
+Pending Connection::OnClose(Task task) {
+  if (closed_) return loop_->Soon(std::move(task));
+  return close_listeners_.Add([task = std::move(task)]() mutable { std::move(task)(); });
+}
+
+Pending Connection::OnStateChange(absl::AnyInvocable<void(const ConnectionState&)> handler) {
+  return state_listeners_.Add(std::move(handler));
+}
+
+void Connection::StateChanged() {
+  if (announcement_) return;
+  announcement_ = loop_->Soon([this] {
+    announcement_.Cancel();
+    const ConnectionState now = state();
+    if (now.phase == announced_.phase && now.endpoint == announced_.endpoint) return;
+    announced_ = now;
+    state_listeners_.Notify(now);
+  });
+}
+
+std::uint64_t Connection::Adopt(Pending pending) {
+  adopted_.emplace(adoptions_, std::move(pending));
+  return adoptions_++;
+}
+
+Pending OnInterrupt(Connection& connection, const CallOptions& call, StatusDone handler) {
+  Loop& loop = connection.loop();
+  auto interrupt = std::make_shared<Interrupt>();
+  interrupt->handler = std::move(handler);
+  interrupt->close = connection.OnClose([&self = *interrupt] { self.Fire(ClosedError()); });
+  if (call.timeout) {
+    interrupt->deadline = loop.After(*call.timeout, [&self = *interrupt, limit = *call.timeout] {
+      self.Fire(absl::DeadlineExceededError("timed out after " + FormatDuration(limit)));
+    });
+  }
+  if (!call.stop.stop_possible()) return Pending([interrupt = std::move(interrupt)] {});
+
+  // This runs on whichever thread asks for the stop, so it only posts.
+  auto post = [&loop, weak = std::weak_ptr(interrupt)] {
+    loop.Post([weak] {
+      if (const auto self = weak.lock()) self->Fire(StoppedError());
+    });
+  };
+  auto on_stop = std::make_unique<std::stop_callback<decltype(post)>>(call.stop, post);
+  return Pending([interrupt = std::move(interrupt), on_stop = std::move(on_stop)] {});
+}
+
+}  // namespace muster::core

@@ -1,0 +1,208 @@
+// Client's lease calls.
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/client.h"
+#include "core/connection.h"
+#include "core/log.h"
+#include "core/retry.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace muster::core {
+namespace {
+
+constexpr std::chrono::seconds kLongestTtl{9'000'000'000};  // etcd's limit.
+
+absl::Status CheckLease(LeaseId id) {
+  if (id > LeaseId::kNone) return absl::OkStatus();
+  return absl::InvalidArgumentError("a lease id must be positive");
+}
+
+Reply<Lease> Stamped(TimePoint asked, Reply<GrantedLease> reply) {
+  return [asked, reply = std::move(reply)](Outcome<Lease> outcome) mutable {
+    if (auto* lease = std::get_if<Lease>(&outcome)) {
+      return std::move(reply)(GrantedLease{*lease, asked});
+    }
+    std::move(reply)(std::move(*std::get_if<Failure>(&outcome)));
+  };
+}
+
+// One attempt to grant. If the id exists and an earlier attempt may have made it, that one worked,
+// and a refresh tells its TTL.
+Pending TryGrant(Connection& connection, Lease wanted, const Attempt& attempt, bool maybe_ours,
+                 Reply<GrantedLease> reply) {
+  Backend& backend = connection.backend();
+  auto step = std::make_unique<Pending>();
+  Reply<Lease> stamped = Stamped(connection.loop().Now(), std::move(reply));
+  *step = backend.Grant(
+      wanted, attempt,
+      [&backend, &step = *step, id = wanted.id, attempt, maybe_ours,
+       reply = std::move(stamped)](Outcome<Lease> outcome) mutable {
+        const auto* failure = std::get_if<Failure>(&outcome);
+        if (failure == nullptr || !maybe_ours || !absl::IsAlreadyExists(failure->status)) {
+          return std::move(reply)(std::move(outcome));
+        }
+        step = backend.Refresh(id, attempt, [reply = std::move(reply)](Outcome<Lease> ttl) mutable {
+          auto* lost = std::get_if<Failure>(&ttl);
+          if (lost != nullptr && IsLeaseLost(lost->status)) {
+            lost->retry = Failure::Retry::kAfterPause;
+          }
+          std::move(reply)(std::move(ttl));
+        });
+      });
+  return Pending([step = std::move(step)] {});
+}
+
+class LeaseKeeper {
+ public:
+  LeaseKeeper(const Client& client, const GrantedLease& granted, Client::LeaseHandler handler)
+      : client_(client.WithRetry(Urgent(client.policy(), granted.lease.ttl))),
+        id_(granted.lease.id),
+        handler_(std::make_shared<Client::LeaseHandler>(std::move(handler))) {
+    close_ = client_.connection().OnClose([this] { Lose(); });
+    Schedule(granted);
+  }
+
+ private:
+  // Whatever suits the application's calls, a lease needs several tries within its TTL.
+  static RetryPolicy Urgent(const RetryPolicy& policy, Duration ttl) {
+    const RetryPolicy defaults;
+    return {.max_backoff = std::clamp(ttl / 10, defaults.initial_backoff, defaults.max_backoff),
+            .attempt_timeout = std::max(policy.attempt_timeout, defaults.attempt_timeout),
+            .total_timeout = kForever};
+  }
+
+  void Schedule(const GrantedLease& granted) {
+    Loop& loop = client_.loop();
+    const Duration ttl = granted.lease.ttl;
+    refresh_ = loop.At(Later(granted.asked, ttl / 3), [this] { Refresh(); });
+    doubt_ = loop.At(Later(granted.asked, ttl), [this, ttl] {
+      if (state_ == Session::State::kAlive) {
+        Log(LogLevel::kWarning, absl::StrCat(Describe(id_), " is in doubt: no refresh has been ",
+                                             "acknowledged for ", FormatDuration(ttl)));
+      }
+      Become(Session::State::kInDoubt);
+    });
+  }
+
+  void Refresh() {
+    refresh_ = client_.Refresh(id_, {}, [this](const absl::StatusOr<GrantedLease>& granted) {
+      if (granted.ok()) {
+        Schedule(*granted);
+        const TimePoint safe_until = Later(granted->asked, granted->lease.ttl);
+        if (client_.loop().Now() < safe_until) Become(Session::State::kAlive);
+      } else if (IsLeaseLost(granted.status()) || IsStoreReset(granted.status())) {
+        Log(LogLevel::kWarning, Describe(id_) + " is lost: the store no longer has it");
+        Lose();
+      } else {
+        // Only the store can say that a lease is gone, so even a refused login is tried again.
+        client_.connection().retry_log().Log(client_.loop().Now(), LogLevel::kError,
+                                             MessageOf(granted.status()));
+        refresh_ = client_.loop().After(client_.policy().max_backoff, [this] { Refresh(); });
+      }
+    });
+  }
+
+  void Lose() {
+    refresh_.Cancel();
+    doubt_.Cancel();
+    close_.Cancel();
+    Become(Session::State::kLost);
+  }
+
+  void Become(Session::State state) {
+    if (std::exchange(state_, state) == state) return;
+    const auto handler = handler_;  // It may destroy this.
+    (*handler)(state);
+  }
+
+  Client client_;
+  LeaseId id_;
+  std::shared_ptr<Client::LeaseHandler> handler_;
+  Session::State state_ = Session::State::kAlive;
+  Pending refresh_;
+  Pending doubt_;
+  Pending close_;
+};
+
+}  // namespace
+
+Pending Client::Grant(Lease wanted, const CallOptions& call, Done<GrantedLease> done) const {
+  // An id of the client's making is what lets a grant be repeated.
+  const bool random_id = wanted.id == LeaseId::kNone;
+  if (random_id) wanted.id = static_cast<LeaseId>(loop().Random() >> 1 | 1);
+  absl::Status check = CheckLease(wanted.id);
+  if (wanted.ttl.count() <= 0 || wanted.ttl > kLongestTtl) {
+    check = absl::InvalidArgumentError(absl::StrCat("a TTL of ", wanted.ttl.count(),
+                                                    "s is not within 1 to ", kLongestTtl.count()));
+  }
+  return Repeat<GrantedLease>(
+      *this, call, "GrantLease for " + Describe(wanted.id),
+      [connection = connection_, wanted](const Attempt& attempt, bool maybe_applied,
+                                         Reply<GrantedLease> reply) {
+        return TryGrant(*connection, wanted, attempt, maybe_applied, std::move(reply));
+      },
+      std::move(done), std::move(check));
+}
+
+Pending Client::Refresh(LeaseId id, const CallOptions& call, Done<GrantedLease> done) const {
+  return Repeat<GrantedLease>(
+      *this, call, "Refresh of " + Describe(id),
+      [connection = connection_, id](const Attempt& attempt, bool, Reply<GrantedLease> reply) {
+        return connection->backend().Refresh(id, attempt,
+                                             Stamped(connection->loop().Now(), std::move(reply)));
+      },
+      std::move(done), CheckLease(id));
+}
+
+Pending Client::Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) const {
+  // A revoke that was sent is a write like any other, so its failure has to say so.
+  const auto sent = std::make_shared<bool>(false);
+  return Repeat<Nothing>(
+      *this, call, "Revoke of " + Describe(id),
+      [connection = connection_, id, sent](const Attempt& attempt, bool maybe_applied,
+                                           Reply<Nothing> reply) {
+        *sent = true;
+        return connection->backend().Revoke(
+            id, attempt,
+            [sent, maybe_applied, reply = std::move(reply)](Outcome<Nothing> outcome) mutable {
+              const auto* failure = std::get_if<Failure>(&outcome);
+              if (failure != nullptr) *sent = maybe_applied || failure->maybe_applied;
+              if (failure != nullptr && IsLeaseLost(failure->status)) outcome = Nothing{};
+              std::move(reply)(std::move(outcome));
+            });
+      },
+      [sent, done = std::move(done)](absl::StatusOr<Nothing> result) mutable {
+        if (!result.ok() && *sent) result = MarkOutcomeUnknown(result.status());
+        std::move(done)(std::move(result));
+      },
+      CheckLease(id));
+}
+
+Pending Client::TimeToLive(LeaseId id, bool keys, const CallOptions& call,
+                           Done<LeaseInfo> done) const {
+  return Repeat<LeaseInfo>(
+      *this, call, "TimeToLive of " + Describe(id),
+      [connection = connection_, id, keys](const Attempt& attempt, bool, Reply<LeaseInfo> reply) {
+        return connection->backend().TimeToLive(id, keys, attempt, std::move(reply));
+      },
+      [view = view_, done = std::move(done)](absl::StatusOr<LeaseInfo> info) mutable {
+        if (info.ok()) {
+          std::erase_if(info->keys,
+                        [&](const std::string& key) { return !key.starts_with(view.prefix()); });
+          for (std::string& key : info->keys) view.FromStore(key);
+          std::sort(info->keys.begin(), info->keys.end());
+        }
+        std::move(done)(std::move(info));
+      },
+      CheckLease(id));
+}
+
+Pending Client::KeepAlive(const GrantedLease& granted, LeaseHandler handler) const {
+  return Pending([keeper = std::make_unique<LeaseKeeper>(*this, granted, std::move(handler))] {});
+}
+
+}  // namespace muster::core

@@ -1,0 +1,175 @@
+#include "core/loop.h"
+
+#include <algorithm>
+#include <condition_variable>
+
+#include "absl/random/random.h"
+#include "core/worker.h"
+
+namespace muster::core {
+namespace {
+
+class Sleeper final : public Loop::Poller {
+ public:
+  void Wait(TimePoint until) override {
+    std::unique_lock lock(mutex_);
+    const auto woken = [this] { return std::exchange(woken_, false); };
+    if (until == TimePoint::max()) {
+      wake_.wait(lock, woken);
+    } else {
+      wake_.wait_until(lock, until, woken);
+    }
+  }
+
+  void Dispatch() override {}
+
+  void Wake() override {
+    const std::lock_guard lock(mutex_);
+    woken_ = true;
+    wake_.notify_one();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool woken_ = false;
+};
+
+}  // namespace
+
+TimePoint Later(TimePoint from, Duration wait) {
+  if (wait >= Elapsed(from, TimePoint::max())) return TimePoint::max();
+  return from + std::max(wait, Duration::zero());
+}
+
+Duration Elapsed(TimePoint from, TimePoint to) {
+  return std::chrono::duration_cast<Duration>(to - from);
+}
+
+// One stay on the loop.
+class Loop::Turn {
+ public:
+  explicit Turn(Loop& loop) : loop_(loop), lock_(loop.mutex_) {
+    loop_.holder_ = std::this_thread::get_id();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { loop_.holder_ = std::thread::id(); }
+
+ private:
+  Loop& loop_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+std::shared_ptr<Loop> Loop::Create(std::unique_ptr<Poller> poller) {
+  if (!poller) poller = std::make_unique<Sleeper>();
+  return std::shared_ptr<Loop>(
+      new Loop(std::move(poller), /*manual=*/false, absl::Uniform<std::uint64_t>(absl::BitGen())));
+}
+
+std::shared_ptr<Loop> Loop::CreateManual(std::uint64_t seed) {
+  return std::shared_ptr<Loop>(new Loop(std::make_unique<Sleeper>(), /*manual=*/true, seed));
+}
+
+Loop::Loop(std::unique_ptr<Poller> poller, bool manual, std::uint64_t seed)
+    : poller_(std::move(poller)),
+      manual_(manual),
+      manual_now_(TimePoint() + std::chrono::hours(1)),
+      random_(seed) {
+  thread_ = StartThread("muster-io", [this] { Main(); });
+}
+
+Loop::~Loop() {
+  {
+    const Turn turn(*this);
+    stopping_ = true;
+    poller_->Wake();
+  }
+  thread_.join();
+  // A dropped task may own timers, so the containers must be whole while each is destroyed.
+  const Turn turn(*this);
+  while (!timers_.empty() || !posted_.empty()) {
+    const auto timers = std::exchange(timers_, {});
+    const auto posted = std::exchange(posted_, {});
+  }
+  poller_.reset();
+}
+
+void Loop::Run(absl::FunctionRef<void()> work) {
+  if (OnLoop()) return work();
+  const Turn turn(*this);
+  work();
+  Drain();
+  if (const TimePoint next = NextWake(); next < sleeping_until_) {
+    sleeping_until_ = next;
+    poller_->Wake();
+  }
+}
+
+void Loop::Post(Task task) {
+  const std::lock_guard lock(posted_mutex_);
+  posted_.push_back(std::move(task));
+  if (posted_.size() == 1 && !OnLoop()) poller_->Wake();
+}
+
+TimePoint Loop::Now() const {
+  return manual_ ? manual_now_.load() : std::chrono::steady_clock::now();
+}
+
+void Loop::Advance(Duration by) {
+  const Turn turn(*this);
+  const TimePoint target = Later(Now(), by);
+  Drain();
+  while (!timers_.empty() && timers_.begin()->first.first <= target) {
+    manual_now_ = timers_.begin()->first.first;
+    Drain();
+  }
+  manual_now_ = target;
+}
+
+Pending Loop::At(TimePoint when, Task task) {
+  const TimerKey key(when, timers_set_++);
+  timers_.emplace(key, std::move(task));
+  // The task is destroyed after it has left the map, because it may own other timers.
+  return Pending([this, key] { const auto cancelled = timers_.extract(key); });
+}
+
+std::uint64_t Loop::Random() { return random_(); }
+
+double Loop::RandomFraction() { return static_cast<double>(Random() >> 11) * 0x1p-53; }
+
+void Loop::Main() {
+  for (;;) {
+    TimePoint until;
+    {
+      const Turn turn(*this);
+      poller_->Dispatch();
+      if (stopping_) return;
+      Drain();
+      // An alarm that is no longer needed is kept: the next call's timers then need no wake-up.
+      if (sleeping_until_ <= Now()) sleeping_until_ = TimePoint::max();
+      until = sleeping_until_ = std::min(sleeping_until_, NextWake());
+    }
+    poller_->Wait(until);
+  }
+}
+
+void Loop::Drain() {
+  for (;;) {
+    std::vector<Task> tasks;
+    {
+      const std::lock_guard lock(posted_mutex_);
+      tasks.swap(posted_);
+    }
+    for (Task& task : tasks) std::exchange(task, nullptr)();
+    if (!tasks.empty()) continue;
+    if (timers_.empty() || timers_.begin()->first.first > Now()) return;
+    std::move(timers_.extract(timers_.begin()).mapped())();
+  }
+}
+
+TimePoint Loop::NextWake() const {
+  return manual_ || timers_.empty() ? TimePoint::max() : timers_.begin()->first.first;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,189 @@
+#include "core/resuming_watch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/connection.h"
+#include "core/keys.h"
+#include "core/retry.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "core/txn.h"
+
+namespace muster::core {
+namespace {
+
+constexpr std::size_t kMaxHeldBytes = std::size_t{4} << 20;
+// A stream that lasted this long starts the backoff afresh.
+constexpr Duration kSteadyStream{1'000};
+
+}  // namespace
+
+ResumingWatch::ResumingWatch(const Client& client, const KeyRange& range,
+                             std::optional<Revision> after, Client::UpdateHandler handler)
+    : client_(client.Persistent()),
+      range_(range),
+      snapshots_(!after),
+      handler_(std::make_shared<Client::UpdateHandler>(std::move(handler))),
+      delivered_(after) {
+  const KeyRange whole = client_.view().ToStore(range_);
+  absl::Status check = CheckRead(whole, {});
+  check.Update(CheckPolicy(client_.policy()));
+  if (IsEmpty(whole)) check.Update(absl::InvalidArgumentError("the range is empty"));
+  if (after.value_or(0) < 0) check.Update(absl::InvalidArgumentError("the revision is negative"));
+  if (client_.connection().closed()) check.Update(ClosedError());
+  if (!check.ok()) {
+    ended_ = true;
+    close_ = client_.loop().Soon([this, check] { Fail(check); });
+    return;
+  }
+  close_ = client_.connection().OnClose([this] { Fail(ClosedError()); });
+  Open();
+}
+
+void ResumingWatch::Suspend() {
+  suspended_ = true;
+  Drop();
+}
+
+void ResumingWatch::Resume() {
+  if (std::exchange(suspended_, false) && !ended_) Open();
+}
+
+void ResumingWatch::Open() {
+  Drop();
+  stream_ =
+      client_.connection().backend().Watch(client_.view().ToStore(range_), delivered_,
+                                           {.timeout = client_.policy().attempt_timeout}, *this);
+}
+
+void ResumingWatch::Drop() {
+  stream_.Cancel();
+  read_.Cancel();
+  next_.Cancel();
+  held_ = {};
+  held_bytes_ = 0;
+  created_at_ = TimePoint::max();
+}
+
+void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
+  created_at_ = client_.loop().Now();
+  const Epoch before = std::exchange(epoch_, epoch);
+  if (before != 0 && before != epoch) {
+    return LoseHistory(StoreResetError("the store was replaced by another"));
+  }
+  if (!delivered_) return TakeSnapshot();
+  if (current < std::min(seen_, *delivered_)) return CheckForRestore();
+  seen_ = std::max(seen_, current);
+}
+
+// The watch came first and the read is linearizable, so no revision falls between them.
+void ResumingWatch::TakeSnapshot() {
+  read_ = client_.List({.range = range_}, {}, [this](absl::StatusOr<ListResult> list) {
+    if (!list.ok()) return OnEnded({.status = std::move(list).status()});
+    delivered_ = seen_ = list->revision;
+    // Later, because the handler may destroy or suspend this.
+    next_ = client_.loop().Soon([this] { ReleaseHeld(); });
+    Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
+                        .revision = list->revision,
+                        .store_reset = std::exchange(reset_, false)});
+  });
+}
+
+// A member behind what was already seen either lags or was restored. A linearizable read tells.
+void ResumingWatch::CheckForRestore() {
+  const ReadRequest probe{.range = range_, .query = {.count_only = true}};
+  read_ = client_.List(probe, {}, [this](const absl::StatusOr<ListResult>& list) {
+    if (!list.ok()) return OnEnded({.status = list.status()});
+    const Revision known = std::min(seen_, delivered_.value_or(0));
+    if (list->revision >= known) return ReleaseHeld();
+    LoseHistory(StoreResetError(absl::StrCat("the store went back from revision ", known, " to ",
+                                             list->revision, ": it was restored or wiped")));
+  });
+}
+
+void ResumingWatch::Hold(std::vector<Event> events) {
+  for (Event& event : events) {
+    held_bytes_ += Footprint(event.kv);
+    held_.push_back(std::move(event));
+  }
+  if (held_bytes_ <= kMaxHeldBytes) return;
+  // They can be asked for again by revision.
+  stream_.Cancel();
+  held_ = {};
+}
+
+void ResumingWatch::ReleaseHeld() {
+  if (!stream_) return Open();
+  read_.Cancel();
+  held_bytes_ = 0;
+  OnEvents(std::exchange(held_, {}));
+}
+
+void ResumingWatch::OnEvents(std::vector<Event> events) {
+  if (read_ || !delivered_) return Hold(std::move(events));
+  const Revision delivered = *delivered_;
+  if (!events.empty()) seen_ = std::max(seen_, events.back().kv.mod_revision);
+  std::erase_if(events, [&](const Event& event) { return event.kv.mod_revision <= delivered; });
+  if (events.empty()) return;
+  const Revision revision = events.back().kv.mod_revision;
+  delivered_ = revision;
+  for (Event& event : events) client_.view().FromStore(event.kv.key);
+  Deliver(WatchUpdate{.events = std::move(events), .revision = revision});
+}
+
+void ResumingWatch::OnProgress(Revision revision) {
+  if (read_ || !delivered_) return;
+  delivered_ = std::max(*delivered_, revision);
+  seen_ = std::max(seen_, revision);
+}
+
+void ResumingWatch::OnEnded(Failure failure) {
+  const absl::Status& why = failure.status;
+  if (IsCompacted(why) || IsStoreReset(why)) return LoseHistory(why);
+  if (failure.retry == Failure::Retry::kNever) return Fail(why);
+
+  Loop& loop = client_.loop();
+  if (Later(created_at_, kSteadyStream) <= loop.Now()) failures_ = 0;
+  Drop();
+  const RetryPolicy& policy = client_.policy();
+  const bool prompt = ++failures_ == 1 && failure.retry == Failure::Retry::kNow;
+  const Duration pause = prompt ? Duration() : Backoff(policy, failures_, loop.RandomFraction());
+  client_.connection().retry_log().Log(
+      loop.Now(), LogLevel::kWarning,
+      absl::StrCat("Watch ", Describe(client_.view().ToStore(range_)), ": ", why.message(),
+                   "; retrying in ", FormatDuration(pause)));
+  next_ = Pause(client_.connection(), policy, pause, [this] { Open(); });
+}
+
+void ResumingWatch::LoseHistory(const absl::Status& why) {
+  if (!snapshots_) return Fail(why);
+  if (IsStoreReset(why)) {
+    reset_ |= seen_ > 0;
+    epoch_ = 0;
+  }
+  delivered_.reset();
+  OnEnded({.status = absl::UnavailableError(absl::StrCat(why.message(), ", so it is read anew")),
+           .retry = Failure::Retry::kNow});
+}
+
+void ResumingWatch::Fail(const absl::Status& why) {
+  Drop();
+  close_.Cancel();
+  ended_ = true;
+  Deliver(WithContext(why, "Watch " + Describe(client_.view().ToStore(range_))));
+}
+
+void ResumingWatch::Deliver(absl::StatusOr<WatchUpdate> update) {
+  const auto handler = handler_;  // It may destroy this.
+  (*handler)(std::move(update));
+}
+
+Pending Client::Watch(const KeyRange& range, std::optional<Revision> after,
+                      UpdateHandler handler) const {
+  return Pending(
+      [watch = std::make_unique<ResumingWatch>(*this, range, after, std::move(handler))] {});
+}
+
+}  // namespace muster::core

@@ -1,0 +1,74 @@
+// A watch that outlives the streams that carry it.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/backend.h"
+#include "core/client.h"
+#include "core/loop.h"
+
+namespace muster::core {
+
+// What a key and its value take in a buffer.
+inline std::size_t Footprint(const KeyValue& kv) {
+  return sizeof(Event) + kv.key.size() + kv.value.size();
+}
+
+// Remembers the last revision delivered, and asks for what follows it after every break. It lives
+// on the loop, and `handler` may destroy it.
+class ResumingWatch final : private WatchSink {
+ public:
+  ResumingWatch(const Client& client, const KeyRange& range, std::optional<Revision> after,
+                Client::UpdateHandler handler);
+  ResumingWatch(const ResumingWatch&) = delete;
+  ResumingWatch& operator=(const ResumingWatch&) = delete;
+  ~ResumingWatch() override = default;
+
+  // Takes the watch off the server, and puts it back. Nothing is delivered in between.
+  void Suspend();
+  void Resume();
+
+ private:
+  void OnCreated(Revision current, Epoch epoch) override;
+  void OnEvents(std::vector<Event> events) override;
+  void OnProgress(Revision revision) override;
+  void OnEnded(Failure failure) override;
+
+  void Open();
+  void Drop();
+  void TakeSnapshot();
+  void CheckForRestore();
+  void Hold(std::vector<Event> events);
+  void ReleaseHeld();
+  void LoseHistory(const absl::Status& why);
+  void Fail(const absl::Status& why);
+  void Deliver(absl::StatusOr<WatchUpdate> update);
+
+  Client client_;
+  KeyRange range_;  // As the caller sees it.
+  const bool snapshots_;
+  std::shared_ptr<Client::UpdateHandler> handler_;
+
+  std::optional<Revision> delivered_;  // Unset while a snapshot is owed.
+  Revision seen_ = 0;                  // The highest revision that this store is known to have had.
+  Epoch epoch_ = 0;
+  bool reset_ = false;
+  bool suspended_ = false;
+  bool ended_ = false;
+  int failures_ = 0;
+  TimePoint created_at_ = TimePoint::max();
+
+  // Events that come while `read_` decides what they mean.
+  std::vector<Event> held_;
+  std::size_t held_bytes_ = 0;
+
+  Pending stream_;
+  Pending read_;
+  Pending next_;
+  Pending close_;
+};
+
+}  // namespace muster::core
