@@ -1,2 +1,4 @@
 # One add_subdirectory line for each layer, lowest first.
 add_subdirectory(core)
+add_subdirectory(etcd)
+add_subdirectory(connect)

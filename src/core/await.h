@@ -30,8 +30,11 @@ absl::StatusOr<T> Await(Connection& connection, Start&& start) {
     Pending pending;
   };
   const auto waiter = std::make_shared<Waiter>();
-  connection.loop().Run([&] {
-    waiter->pending = start(Done<T>([waiter](absl::StatusOr<T> result) {
+  Loop& loop = connection.loop();
+  loop.Run([&] {
+    ++loop.parked_calls();
+    waiter->pending = start(Done<T>([waiter, &loop](absl::StatusOr<T> result) {
+      --loop.parked_calls();
       const std::shared_ptr<Waiter> self = waiter;  // Cancelling may destroy this lambda.
       self->pending.Cancel();
       {

@@ -19,6 +19,8 @@ namespace muster::core {
 
 class Connection;
 
+LeaseId RandomLeaseId(Loop& loop);
+
 struct GrantedLease {
   Lease lease{};
   TimePoint asked{};  // The TTL counts from here.

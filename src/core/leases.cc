@@ -130,10 +130,11 @@ class LeaseKeeper {
 
 }  // namespace
 
+LeaseId RandomLeaseId(Loop& loop) { return static_cast<LeaseId>(loop.Random() >> 1 | 1); }
+
 Pending Client::Grant(Lease wanted, const CallOptions& call, Done<GrantedLease> done) const {
   // An id of the client's making is what lets a grant be repeated.
-  const bool random_id = wanted.id == LeaseId::kNone;
-  if (random_id) wanted.id = static_cast<LeaseId>(loop().Random() >> 1 | 1);
+  if (wanted.id == LeaseId::kNone) wanted.id = RandomLeaseId(loop());
   absl::Status check = CheckLease(wanted.id);
   if (wanted.ttl.count() <= 0 || wanted.ttl > kLongestTtl) {
     check = absl::InvalidArgumentError(absl::StrCat("a TTL of ", wanted.ttl.count(),

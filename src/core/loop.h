@@ -90,7 +90,8 @@ class Loop {
   Pending After(Duration wait, Task task) { return At(Later(Now(), wait), std::move(task)); }
   Pending Soon(Task task) { return At(Now(), std::move(task)); }
   std::uint64_t Random();
-  double RandomFraction();  // In [0, 1).
+  double RandomFraction();                       // In [0, 1).
+  int& parked_calls() { return parked_calls_; }  // The threads that are blocked in Await.
 
  private:
   class Turn;
@@ -112,6 +113,7 @@ class Loop {
   std::uint64_t timers_set_ = 0;
   TimePoint sleeping_until_ = TimePoint::max();
   std::mt19937_64 random_;
+  int parked_calls_ = 0;
   bool stopping_ = false;
 
   std::mutex posted_mutex_;

@@ -1,0 +1,1 @@
+target_sources(muster PRIVATE connect.cc)

@@ -1,0 +1,148 @@
+#include "etcd/backend.h"
+
+#include <utility>
+
+#include "core/connection.h"
+#include "core/status.h"
+#include "etcd/health.h"
+#include "etcd/translate.h"
+#include "etcd/write.h"
+
+namespace muster::etcd {
+namespace {
+
+using core::Attempt;
+using core::Nothing;
+using core::Page;
+using core::Pending;
+using core::Reply;
+
+Page ToPage(OpResult read, const wire::ResponseHeader& header) {
+  return {.list = {std::move(read.kvs), read.more, header.revision(), read.count},
+          .epoch = header.cluster_id()};
+}
+
+}  // namespace
+
+EtcdBackend::Parts::Parts(core::Connection& connection, Queue& queue, const Settings& settings)
+    : router(connection.loop(), queue, settings.endpoints, settings.tls,
+             [&connection] { connection.StateChanged(); }),
+      caller(router, settings.credentials),
+      refresher(caller),
+      receipts(connection, caller, settings.receipt_prefix),
+      watches(caller, receipts.range()),
+      batcher(caller, receipts, settings.max_request_bytes) {}
+
+void EtcdBackend::Start(core::Connection& connection) {
+  parts_ = std::make_unique<Parts>(connection, queue_, settings_);
+}
+
+Pending EtcdBackend::Read(const core::ReadRequest& request, const Attempt& attempt,
+                          Reply<Page> reply) {
+  const KeyRange& hidden = parts_->receipts.range();
+  if (!core::Overlap(request.range, hidden)) {
+    auto range = std::make_shared<wire::RangeRequest>();
+    SetRead(request.range, request.query, request.revision, *range);
+    return parts_->caller.Call<wire::RangeResponse>(
+        {Method::kRange, std::move(range), attempt},
+        Then<wire::RangeResponse>(std::move(reply), [](wire::RangeResponse& response) {
+          return ToPage(Take(response), response.header());
+        }));
+  }
+  auto pieces = std::make_shared<wire::TxnRequest>();
+  const std::vector<Op> read = {Op::Read(request.range, request.query)};
+  AddOps(read, hidden, request.revision, *pieces->mutable_success());
+  return parts_->caller.Call<wire::TxnResponse>(
+      {Method::kTxn, std::move(pieces), attempt},
+      Then<wire::TxnResponse>(std::move(reply), [read, &hidden](wire::TxnResponse& response) {
+        return ToPage(std::move(TakeResults(read, hidden, *response.mutable_responses()).front()),
+                      response.header());
+      }));
+}
+
+std::unique_ptr<core::Write> EtcdBackend::NewWrite(Txn txn, Delivery delivery) {
+  if (settings_.batch_puts && delivery == Delivery::kExactlyOnce && txn.when.empty() &&
+      txn.then.size() == 1 && txn.then.front().kind == Op::Kind::kPut) {
+    return parts_->batcher.NewPut(std::move(txn.then.front()));
+  }
+  return etcd::NewWrite(parts_->caller, parts_->receipts, std::move(txn), delivery);
+}
+
+Pending EtcdBackend::Grant(Lease wanted, const Attempt& attempt, Reply<Lease> reply) {
+  auto request = std::make_shared<wire::LeaseGrantRequest>();
+  request->set_id(static_cast<std::int64_t>(wanted.id));
+  request->set_ttl(wanted.ttl.count());
+  return parts_->caller.Call<wire::LeaseGrantResponse>(
+      {Method::kLeaseGrant, std::move(request), attempt},
+      Then<wire::LeaseGrantResponse>(std::move(reply), [](const wire::LeaseGrantResponse& granted) {
+        return Lease{LeaseId{granted.id()}, std::chrono::seconds(granted.ttl())};
+      }));
+}
+
+Pending EtcdBackend::Refresh(LeaseId id, const Attempt& attempt, Reply<Lease> reply) {
+  return parts_->refresher.Refresh(id, attempt, std::move(reply));
+}
+
+Pending EtcdBackend::Revoke(LeaseId id, const Attempt& attempt, Reply<Nothing> reply) {
+  auto request = std::make_shared<wire::LeaseRevokeRequest>();
+  request->set_id(static_cast<std::int64_t>(id));
+  return parts_->caller.Call<wire::LeaseRevokeResponse>(
+      {Method::kLeaseRevoke, std::move(request), attempt},
+      Then<wire::LeaseRevokeResponse>(std::move(reply), [](const auto&) { return Nothing{}; }));
+}
+
+Pending EtcdBackend::TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
+                                Reply<LeaseInfo> reply) {
+  using Response = wire::LeaseTimeToLiveResponse;
+  auto request = std::make_shared<wire::LeaseTimeToLiveRequest>();
+  request->set_id(static_cast<std::int64_t>(id));
+  request->set_keys(keys);
+  return parts_->caller.Call<Response>(
+      {Method::kLeaseTimeToLive, std::move(request), attempt},
+      Then<Response>(std::move(reply), [id](const Response& info) -> core::Outcome<LeaseInfo> {
+        if (info.ttl() < 0) return core::Failure{core::LeaseLostError("the lease has ended")};
+        const std::chrono::seconds granted(info.grantedttl());
+        // A leader that is stepping down reports "for ever".
+        return LeaseInfo{.lease = {id, granted},
+                         .remaining = std::min(std::chrono::seconds(info.ttl()), granted),
+                         .keys = {info.keys().begin(), info.keys().end()}};
+      }));
+}
+
+Pending EtcdBackend::Watch(const KeyRange& range, std::optional<Revision> after,
+                           const Attempt& attempt, core::WatchSink& sink) {
+  return parts_->watches.Add(range, after, attempt, sink);
+}
+
+Pending EtcdBackend::Compact(Revision revision, const Attempt& attempt, Reply<Nothing> reply) {
+  auto request = std::make_shared<wire::CompactionRequest>();
+  request->set_revision(revision);
+  return parts_->caller.Call<wire::CompactionResponse>(
+      {Method::kCompact, std::move(request), attempt},
+      [reply = std::move(reply)](core::Outcome<wire::CompactionResponse> outcome) mutable {
+        auto* failure = std::get_if<core::Failure>(&outcome);
+        if (failure == nullptr || IsCompacted(failure->status)) return std::move(reply)(Nothing{});
+        std::move(reply)(std::move(*failure));
+      });
+}
+
+Pending EtcdBackend::Members(const Attempt& attempt, Reply<std::vector<MemberInfo>> reply) {
+  return parts_->caller.Call<wire::MemberListResponse>(
+      {Method::kMemberList, std::make_shared<wire::MemberListRequest>(), attempt},
+      Then<wire::MemberListResponse>(std::move(reply), [](const wire::MemberListResponse& list) {
+        std::vector<MemberInfo> members;
+        for (const wire::Member& member : list.members()) {
+          members.push_back({.id = member.id(),
+                             .name = member.name(),
+                             .urls = {member.clienturls().begin(), member.clienturls().end()},
+                             .learner = member.islearner()});
+        }
+        return members;
+      }));
+}
+
+Pending EtcdBackend::Health(Duration timeout, Reply<std::vector<EndpointStatus>> reply) {
+  return CheckHealth(parts_->router.loop(), queue_, settings_, timeout, std::move(reply));
+}
+
+}  // namespace muster::etcd

@@ -1,0 +1,76 @@
+// core's Backend over etcd.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+#include "etcd/batcher.h"
+#include "etcd/caller.h"
+#include "etcd/receipts.h"
+#include "etcd/refresher.h"
+#include "etcd/router.h"
+#include "etcd/watches.h"
+
+namespace muster::etcd {
+
+struct Settings {
+  std::vector<Endpoint> endpoints{};
+  TlsMaterial tls{};
+  Credentials credentials{};
+  std::string receipt_prefix{};  // Whole, with any directory.
+  std::size_t max_request_bytes = 0;
+  bool batch_puts = false;
+};
+
+class EtcdBackend final : public core::Backend {
+ public:
+  EtcdBackend(Queue& queue, Settings settings) : queue_(queue), settings_(std::move(settings)) {}
+
+  void Start(core::Connection& connection) override;
+  core::Pending Read(const core::ReadRequest& request, const core::Attempt& attempt,
+                     core::Reply<core::Page> reply) override;
+  std::unique_ptr<core::Write> NewWrite(Txn txn, Delivery delivery) override;
+  core::Pending Grant(Lease wanted, const core::Attempt& attempt,
+                      core::Reply<Lease> reply) override;
+  core::Pending Refresh(LeaseId id, const core::Attempt& attempt,
+                        core::Reply<Lease> reply) override;
+  core::Pending Revoke(LeaseId id, const core::Attempt& attempt,
+                       core::Reply<core::Nothing> reply) override;
+  core::Pending TimeToLive(LeaseId id, bool keys, const core::Attempt& attempt,
+                           core::Reply<LeaseInfo> reply) override;
+  core::Pending Watch(const KeyRange& range, std::optional<Revision> after,
+                      const core::Attempt& attempt, core::WatchSink& sink) override;
+  ConnectionState state() const override { return parts_->router.state(); }
+  bool keeps_history() const override { return true; }
+  std::size_t max_request_bytes() const override { return settings_.max_request_bytes; }
+  core::Pending TidyUp(core::Task done) override {
+    return parts_->receipts.TidyUp(std::move(done));
+  }
+  void Disconnect() override { parts_->router.Disconnect(); }
+
+  core::Pending Compact(Revision revision, const core::Attempt& attempt,
+                        core::Reply<core::Nothing> reply);
+  core::Pending Members(const core::Attempt& attempt, core::Reply<std::vector<MemberInfo>> reply);
+  core::Pending Health(Duration timeout, core::Reply<std::vector<EndpointStatus>> reply);
+
+ private:
+  // Each uses only those before it.
+  struct Parts {
+    Parts(core::Connection& connection, Queue& queue, const Settings& settings);
+
+    Router router;
+    Caller caller;
+    Refresher refresher;
+    Receipts receipts;
+    Watches watches;
+    Batcher batcher;
+  };
+
+  Queue& queue_;
+  const Settings settings_;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace muster::etcd

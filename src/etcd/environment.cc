@@ -1,0 +1,87 @@
+// etcdctl's variables.
+#include <cstdlib>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "etcd/endpoints.h"
+#include "muster/etcd_client.h"
+
+namespace muster {
+namespace {
+
+std::string Variable(const char* name) {
+  const char* found = std::getenv(absl::StrCat("ETCDCTL_", name).c_str());
+  std::string value = found == nullptr ? "" : found;
+  // Values often come from files, and keep the end of their line.
+  while (value.ends_with('\n') || value.ends_with('\r')) value.pop_back();
+  return value;
+}
+
+void FillIfEmpty(std::string& field, const char* name) {
+  if (field.empty()) field = Variable(name);
+}
+
+absl::StatusOr<bool> Switch(const char* name, bool otherwise) {
+  const std::string text = Variable(name);
+  bool value = otherwise;
+  if (text.empty() || absl::SimpleAtob(absl::StripAsciiWhitespace(text), &value)) return value;
+  return absl::InvalidArgumentError(
+      absl::StrCat("ETCDCTL_", name, " is ", core::Quote(text), ", not true or false"));
+}
+
+absl::Status FillEndpoints(EtcdOptions& options) {
+  if (!options.endpoints.empty()) return absl::OkStatus();
+  if (std::string endpoints = Variable("ENDPOINTS"); !endpoints.empty()) {
+    options.endpoints.push_back(std::move(endpoints));
+    return core::WithContext(etcd::ParseEndpoints(options.endpoints, false).status(),
+                             "ETCDCTL_ENDPOINTS");
+  }
+  if (Variable("DISCOVERY_SRV").empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "ETCDCTL_DISCOVERY_SRV is not supported: list the members in ETCDCTL_ENDPOINTS");
+}
+
+absl::Status FillTls(EtcdOptions& options) {
+  const absl::StatusOr<bool> plain = Switch("INSECURE_TRANSPORT", true);
+  if (!plain.ok()) return plain.status();
+  const absl::StatusOr<bool> unverified = Switch("INSECURE_SKIP_TLS_VERIFY", false);
+  if (!unverified.ok()) return unverified.status();
+  if (*unverified) {
+    return absl::InvalidArgumentError(
+        "ETCDCTL_INSECURE_SKIP_TLS_VERIFY is not supported: name the CA in ETCDCTL_CACERT");
+  }
+  TlsOptions tls = options.tls.value_or(TlsOptions());
+  FillIfEmpty(tls.ca_file, "CACERT");
+  FillIfEmpty(tls.cert_file, "CERT");
+  FillIfEmpty(tls.key_file, "KEY");
+  if (!*plain || !tls.ca_file.empty() || !tls.cert_file.empty() || !tls.key_file.empty()) {
+    options.tls = std::move(tls);
+  }
+  return absl::OkStatus();
+}
+
+void FillLogin(EtcdOptions& options) {
+  FillIfEmpty(options.password, "PASSWORD");
+  if (!options.user.empty()) return;
+  options.user = Variable("USER");
+  const std::size_t colon = options.user.find(':');
+  if (!options.password.empty() || colon == std::string::npos) return;
+  options.password = options.user.substr(colon + 1);
+  options.user.resize(colon);
+}
+
+}  // namespace
+
+absl::StatusOr<EtcdOptions> EtcdOptionsFromEnvironment(EtcdOptions options) {
+  if (absl::Status status = FillEndpoints(options); !status.ok()) return status;
+  if (absl::Status status = FillTls(options); !status.ok()) return status;
+  FillLogin(options);
+  return options;
+}
+
+}  // namespace muster

@@ -1,0 +1,127 @@
+#include "etcd/health.h"
+
+#include <algorithm>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "muster_wire.pb.h"
+
+namespace muster::etcd {
+namespace {
+
+using core::Failure;
+using core::Outcome;
+
+class EndpointCheck {
+ public:
+  EndpointCheck(core::Loop& loop, Queue& queue, const Settings& settings, const Endpoint& endpoint,
+                Duration timeout, core::Task done)
+      : router_(loop, queue, {endpoint}, settings.tls, nullptr),
+        caller_(router_, settings.credentials),
+        status_{.endpoint = endpoint.Name()},
+        done_(std::move(done)) {
+    limit_ = loop.After(timeout, [this, timeout] {
+      End(absl::UnavailableError("no answer within " + core::FormatDuration(timeout)));
+    });
+    // The first request pays for connecting, and shows whether there is a leader to log in with.
+    Ask(/*first=*/true);
+  }
+
+  const EndpointStatus& status() const { return status_; }
+
+ private:
+  void Ask(bool first) {
+    step_ = caller_.Call<wire::StatusResponse>(
+        {.method = Method::kStatus,
+         .request = std::make_shared<wire::StatusRequest>(),
+         .attempt = {.timeout = kForever},
+         .patient = true,
+         .anonymous = first,
+         .require_leader = false},
+        [this, first, asked = router_.loop().Now()](Outcome<wire::StatusResponse> outcome) {
+          if (const auto* response = std::get_if<wire::StatusResponse>(&outcome)) {
+            Record(*response, router_.loop().Now() - asked);
+            return first && response->leader() != 0 ? LogIn() : End(absl::OkStatus());
+          }
+          const absl::Status& why = std::get_if<Failure>(&outcome)->status;
+          const bool wants_login = absl::IsUnauthenticated(why) || absl::IsPermissionDenied(why);
+          first&& wants_login&& router_.Current() != nullptr ? LogIn() : End(why);
+        });
+  }
+
+  void LogIn() {
+    step_ = caller_.FindRoute({.timeout = kForever}, false, [this](const Outcome<Route>& route) {
+      const auto* failure = std::get_if<Failure>(&route);
+      failure != nullptr ? End(failure->status) : Ask(/*first=*/false);
+    });
+  }
+
+  void Record(const wire::StatusResponse& response, std::chrono::nanoseconds latency) {
+    status_.member_id = response.header().member_id();
+    status_.leader_id = response.leader();
+    status_.version = response.version();
+    status_.revision = response.header().revision();
+    status_.database_bytes = response.dbsize();
+    status_.latency = std::chrono::duration_cast<std::chrono::microseconds>(latency);
+    status_.alarms.clear();
+    for (const char* alarm : {"NOSPACE", "CORRUPT"}) {
+      if (std::any_of(response.errors().begin(), response.errors().end(),
+                      [&](const std::string& error) { return absl::StrContains(error, alarm); })) {
+        status_.alarms.emplace_back(alarm);
+      }
+    }
+  }
+
+  void End(const absl::Status& error) {
+    if (!error.ok()) {
+      const absl::string_view cause =
+          absl::StripPrefix(error.message(), "cannot use etcd at " + status_.endpoint + ": ");
+      status_ = {.endpoint = status_.endpoint,
+                 .error = core::WithMessage(error, core::ToStd(cause))};
+      if (absl::IsUnavailable(error)) status_.error = core::MarkUnreachable(status_.error);
+    }
+    step_.Cancel();
+    // Later, because the router that is calling may be destroyed by it.
+    limit_ = router_.loop().Soon(std::move(done_));
+  }
+
+  Router router_;
+  Caller caller_;
+  EndpointStatus status_;
+  core::Task done_;
+  core::Pending limit_;
+  core::Pending step_;
+};
+
+struct Survey {
+  void OneEnded() {
+    if (++ended < checks.size()) return;
+    std::vector<EndpointStatus> statuses;
+    for (const EndpointCheck& check : checks) statuses.push_back(check.status());
+    std::exchange(reply, nullptr)(std::move(statuses));
+  }
+
+  core::Reply<std::vector<EndpointStatus>> reply;
+  std::size_t ended = 0;
+  std::list<EndpointCheck> checks;
+};
+
+}  // namespace
+
+core::Pending CheckHealth(core::Loop& loop, Queue& queue, const Settings& settings,
+                          Duration timeout, core::Reply<std::vector<EndpointStatus>> reply) {
+  auto survey = std::make_unique<Survey>();
+  survey->reply = std::move(reply);
+  for (const Endpoint& endpoint : settings.endpoints) {
+    survey->checks.emplace_back(loop, queue, settings, endpoint, timeout,
+                                [&survey = *survey] { survey.OneEnded(); });
+  }
+  return core::Pending([survey = std::move(survey)] {});
+}
+
+}  // namespace muster::etcd

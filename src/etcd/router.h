@@ -1,0 +1,125 @@
+// Chooses the member to talk to, and notices when to leave it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "core/backend.h"
+#include "core/listeners.h"
+#include "core/log.h"
+#include "core/loop.h"
+#include "etcd/channel.h"
+#include "etcd/endpoints.h"
+#include "etcd/tls.h"
+
+namespace muster::etcd {
+
+struct Member {
+  Endpoint endpoint{};
+  std::string name{};
+  std::unique_ptr<Channel> channel{};  // Null unless it is in use or being looked at.
+  absl::Status problem{};              // Why it cannot be used, as far as is known.
+  bool leaderless = false;
+  core::TimePoint heard{};  // When anything last came from it.
+
+  core::Pending probe{};  // Set while a probe or a diagnosis is under way.
+  core::Pending probe_limit{};
+  core::TimePoint probe_sent{};
+  core::TimePoint probe_ended{};
+  std::optional<Duration> probe_took{};  // Set if the last probe found it well.
+};
+
+// All traffic goes to one member, chosen at random so that clients spread. A slow reply alone
+// proves nothing, so it only sets off a probe: a status request, which a member answers by itself.
+//
+//   the probe finds no leader             move to a member that has one
+//   the probe finds a new leader          drop the late requests, which the old one took with it
+//   it is silent while others answer      move to one of those
+//   all are slow                          wait
+class Router {
+ public:
+  using DropHandler = absl::AnyInvocable<void(core::Failure) &&>;
+
+  // `on_change` is told when state() may have changed. Without it, nothing is logged either.
+  Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endpoints, TlsMaterial tls,
+         absl::AnyInvocable<void()> on_change);
+  Router(const Router&) = delete;
+  Router& operator=(const Router&) = delete;
+  ~Router() = default;
+
+  core::Loop& loop() const { return loop_; }
+  ConnectionState state() const;
+
+  // The member in use, if it is connected right now.
+  Member* Current() const;
+  // Waits for a member. It fails, with nothing sent, once all are known to be unusable.
+  core::Pending WhenReady(Duration timeout, core::Reply<Member*> reply);
+
+  // Follows a request sent to the current member until the Pending goes. `on_drop` is called if it
+  // times out or, unless it is `patient`, if it should be given up before that.
+  core::Pending Track(Duration timeout, bool patient, DropHandler on_drop);
+  // Follows a stream to the current member. With `may_be_quiet`, silence alone sets off probes.
+  core::Pending TrackStream(bool may_be_quiet, DropHandler on_drop);
+
+  // `term` is the raft term in a reply's header, or 0.
+  void Heard(Member& member, std::uint64_t term);
+  void FoundLeaderless(Member& member, const absl::Status& why);
+
+  // Lets go of all connections, for good.
+  void Disconnect();
+
+ private:
+  struct Tracked {
+    Member* member = nullptr;
+    core::TimePoint sent{};
+    std::uint64_t term = 0;
+    bool patient = false;
+    DropHandler on_drop{};
+  };
+
+  void Review();
+  void ReviewAt(core::TimePoint when);
+  void Search();
+  void Supervise(Member& current);
+  Member* Rival(const Member& current);
+  core::TimePoint SuspicionDue(const Member& current) const;
+  void Use(Member& member);
+  void Leave(const absl::Status& why);
+  void Dial(Member& member);
+  static void HangUp(Member& member);
+  void Probe(Member& member);
+  void Probed(Member& member, const absl::StatusOr<Message*>& reply);
+  void EndProbe(Member& member, absl::Status problem);
+  void DropRequests(const absl::Status& why, absl::FunctionRef<bool(const Tracked&)> which);
+  core::Failure Unusable() const;
+
+  core::Loop& loop_;
+  Queue& queue_;
+  const TlsMaterial tls_;
+  absl::AnyInvocable<void()> on_change_;
+  std::vector<Member> members_;  // In the order in which this client prefers them.
+  Member* current_ = nullptr;
+  std::optional<core::TimePoint> searching_since_;
+  bool ever_connected_ = false;
+  bool disconnected_ = false;
+  std::optional<core::TimePoint> last_heard_;
+  std::uint64_t term_ = 0;
+  Duration silence_limit_;
+  core::LogThrottle log_;
+
+  std::map<std::uint64_t, Tracked> requests_;  // Oldest first.
+  std::uint64_t requests_tracked_ = 0;
+  int quiet_streams_ = 0;
+  core::Listeners<const core::Failure&> streams_;
+  core::Listeners<const core::Outcome<Member*>&> waiters_;
+
+  core::TimePoint review_at_ = core::TimePoint::max();
+  core::Pending review_;
+};
+
+}  // namespace muster::etcd

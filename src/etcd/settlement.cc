@@ -1,0 +1,107 @@
+#include "etcd/settlement.h"
+
+#include <memory>
+#include <utility>
+
+#include "core/status.h"
+#include "muster_wire.pb.h"
+
+namespace muster::etcd {
+namespace {
+
+using core::Failure;
+using core::Outcome;
+
+absl::Status Rewritten() {
+  return core::StoreResetError("the store was restored or replaced while the write was under way");
+}
+
+}  // namespace
+
+void SetGuard(const Slot& slot, wire::Compare& guard) {
+  guard.set_key(slot.key);
+  guard.set_target(wire::Compare::MOD);
+  guard.set_mod_revision(slot.revision);
+}
+
+core::Pending Settlement::Try(const core::Attempt& attempt, core::Reply<Verdict> reply) {
+  attempt_ = attempt;
+  reply_ = std::move(reply);
+  if (gone_) {
+    step_ = caller_.router().loop().Soon([this] { Bisect(); });
+  } else {
+    Fence();
+  }
+  return core::Pending([this] { step_.Cancel(); });
+}
+
+void Settlement::Fence() {
+  auto request = std::make_shared<wire::TxnRequest>();
+  SetGuard(slot_, *request->add_compare());
+  request->add_success()->mutable_request_delete_range()->set_key(slot_.key);
+  request->add_failure()->mutable_request_range()->set_key(slot_.key);
+  step_ = caller_.Call<wire::TxnResponse>(
+      {Method::kTxn, request, attempt_}, [this](Outcome<wire::TxnResponse> outcome) {
+        if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
+        const auto& response = *std::get_if<wire::TxnResponse>(&outcome);
+        const wire::ResponseHeader& header = response.header();
+        if (header.cluster_id() != slot_.epoch || header.revision() < slot_.revision) {
+          return GiveUp(Rewritten());
+        }
+        if (response.succeeded()) return End(Verdict());
+        if (response.responses_size() > 0 &&
+            response.responses(0).response_range().kvs_size() > 0) {
+          return Judge(response.responses(0).response_range().kvs(0), /*remains=*/true);
+        }
+        gone_ = header.revision();
+        before_ = slot_.revision - 1;
+        Bisect();
+      });
+}
+
+void Settlement::Bisect() {
+  const Revision gone = gone_.value_or(0);
+  if (before_ + 1 >= gone) {
+    if (unused_before_) return End(Verdict());
+    if (gone <= slot_.revision) return GiveUp(Rewritten());
+    return GiveUp(core::CompactedError("its receipt has expired, and the history is compacted"));
+  }
+  const Revision middle = before_ + (gone - before_) / 2;
+  auto request = std::make_shared<wire::RangeRequest>();
+  request->set_key(slot_.key);
+  request->set_revision(middle);
+  step_ = caller_.Call<wire::RangeResponse>(
+      {Method::kRange, request, attempt_}, [this, middle](Outcome<wire::RangeResponse> outcome) {
+        const auto* response = std::get_if<wire::RangeResponse>(&outcome);
+        auto* failure = std::get_if<Failure>(&outcome);
+        if (failure != nullptr && !IsCompacted(failure->status)) return End(std::move(*failure));
+        if (response != nullptr && response->kvs().empty()) {
+          gone_ = middle;
+        } else if (response != nullptr && response->kvs(0).mod_revision() != slot_.revision) {
+          return Judge(response->kvs(0), /*remains=*/false);
+        } else {
+          before_ = middle;
+          unused_before_ = response != nullptr;
+        }
+        Bisect();
+      });
+}
+
+void Settlement::Judge(const wire::KeyValue& slot, bool remains) {
+  if (slot.mod_revision() < slot_.revision) return GiveUp(Rewritten());
+  if (slot.value() != kThenMark && slot.value() != kOtherwiseMark) {
+    return GiveUp(absl::DataLossError("somebody else overwrote its receipt"));
+  }
+  End(Verdict{.applied = true,
+              .succeeded = slot.value() == kThenMark,
+              .revision = slot.mod_revision(),
+              .slot_remains = remains});
+}
+
+void Settlement::GiveUp(absl::Status why) { End(Failure{.status = std::move(why)}); }
+
+void Settlement::End(Outcome<Verdict> outcome) {
+  std::exchange(reply_, nullptr)(std::move(outcome));
+}
+
+}  // namespace muster::etcd

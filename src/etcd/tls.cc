@@ -1,0 +1,109 @@
+#include "etcd/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "core/text.h"
+
+namespace muster::etcd {
+namespace {
+
+constexpr std::size_t kMaxFileBytes = std::size_t{4} << 20;
+
+absl::Status BadFile(const char* role, const std::string& path, const std::string& why) {
+  return absl::InvalidArgumentError(absl::StrCat("the ", role, " ", core::Quote(path), " ", why));
+}
+
+absl::Status ReadPem(const char* role, const std::string& path, std::string& pem) {
+  if (path.empty()) return absl::OkStatus();
+  const auto unreadable = [&] {
+    return BadFile(role, path, "cannot be read: " + std::generic_category().message(errno));
+  };
+  std::FILE* file = std::fopen(path.c_str(), "re");
+  if (file == nullptr) return unreadable();
+  const absl::Cleanup close = [file] { std::fclose(file); };
+  std::array<char, 4096> buffer{};
+  while (const std::size_t got = std::fread(buffer.data(), 1, buffer.size(), file)) {
+    pem.append(buffer.data(), got);
+    if (pem.size() > kMaxFileBytes) return BadFile(role, path, "is larger than 4 MiB");
+  }
+  return std::ferror(file) != 0 ? unreadable() : absl::OkStatus();
+}
+
+using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
+
+Bio Reader(const std::string& pem) {
+  return {BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free};
+}
+
+// Without this, OpenSSL would ask for an encrypted key's passphrase on the terminal.
+int NoPassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
+
+// Hands `use` each certificate and its position. Returns whether there was any.
+template <class Use>
+bool ForEachCertificate(const std::string& pem, Use use) {
+  const Bio reader = Reader(pem);
+  int count = 0;
+  while (X509* certificate = PEM_read_bio_X509(reader.get(), nullptr, NoPassphrase, nullptr)) {
+    use(certificate, count++);
+    X509_free(certificate);
+  }
+  return count > 0;
+}
+
+absl::Status UseIdentity(const TlsOptions& options, const TlsMaterial& tls) {
+  SSL_CTX* context = tls.context.get();
+  const bool found = ForEachCertificate(tls.cert, [&](X509* certificate, int position) {
+    if (position == 0) {
+      SSL_CTX_use_certificate(context, certificate);
+    } else {
+      SSL_CTX_add1_chain_cert(context, certificate);
+    }
+  });
+  if (!found) return BadFile("certificate file", options.cert_file, "holds no PEM certificate");
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
+      PEM_read_bio_PrivateKey(Reader(tls.key).get(), nullptr, NoPassphrase, nullptr),
+      EVP_PKEY_free);
+  if (!key) return BadFile("key file", options.key_file, "holds no unencrypted PEM key");
+  if (SSL_CTX_use_PrivateKey(context, key.get()) != 1 || SSL_CTX_check_private_key(context) != 1) {
+    return BadFile("key file", options.key_file,
+                   "does not belong to the certificate " + core::Quote(options.cert_file));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options) {
+  if (options.cert_file.empty() != options.key_file.empty()) {
+    return absl::InvalidArgumentError("a client certificate needs both its file and its key's");
+  }
+  TlsMaterial tls{.server_name = options.server_name};
+  absl::Status status = ReadPem("CA file", options.ca_file, tls.ca);
+  status.Update(ReadPem("certificate file", options.cert_file, tls.cert));
+  status.Update(ReadPem("key file", options.key_file, tls.key));
+  if (!status.ok()) return status;
+
+  const absl::Cleanup clear_errors = [] { ERR_clear_error(); };
+  tls.context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  if (!tls.context) return absl::InternalError("OpenSSL could not be set up");
+  X509_STORE* trusted = SSL_CTX_get_cert_store(tls.context.get());
+  if (options.ca_file.empty()) {
+    SSL_CTX_set_default_verify_paths(tls.context.get());
+  } else if (!ForEachCertificate(tls.ca,
+                                 [&](X509* ca, int) { X509_STORE_add_cert(trusted, ca); })) {
+    return BadFile("CA file", options.ca_file, "holds no PEM certificate");
+  }
+  if (!options.cert_file.empty()) status = UseIdentity(options, tls);
+  if (!status.ok()) return status;
+  return tls;
+}
+
+}  // namespace muster::etcd

@@ -1,0 +1,242 @@
+#include "etcd/translate.h"
+
+#include <iterator>
+#include <utility>
+
+#include "core/text.h"
+#include "core/txn.h"
+
+namespace muster::etcd {
+namespace {
+
+using Field = Condition::Field;
+using Relation = Condition::Relation;
+
+// Never none: a range with nothing visible becomes an empty one, so each step has a response.
+std::vector<KeyRange> Pieces(const KeyRange& range, const KeyRange& hidden) {
+  std::vector<KeyRange> pieces = core::Subtract(range, hidden);
+  if (pieces.empty()) pieces.push_back(KeyRange::Between(range.first(), range.first()));
+  return pieces;
+}
+
+wire::RangeRequest::SortTarget ToWire(SortBy field) {
+  switch (field) {
+    case SortBy::kCreateRevision:
+      return wire::RangeRequest::CREATE;
+    case SortBy::kModRevision:
+      return wire::RangeRequest::MOD;
+    case SortBy::kVersion:
+      return wire::RangeRequest::VERSION;
+    case SortBy::kValue:
+      return wire::RangeRequest::VALUE;
+    case SortBy::kKey:
+      break;
+  }
+  return wire::RangeRequest::KEY;
+}
+
+wire::Compare::CompareResult ToWire(Relation relation) {
+  switch (relation) {
+    case Relation::kNotEqual:
+      return wire::Compare::NOT_EQUAL;
+    case Relation::kLess:
+      return wire::Compare::LESS;
+    case Relation::kGreater:
+      return wire::Compare::GREATER;
+    case Relation::kEqual:
+      break;
+  }
+  return wire::Compare::EQUAL;
+}
+
+void SetCompare(const Condition& condition, const KeyRange& range, wire::Compare& compare) {
+  SetRange(range, compare);
+  compare.set_result(ToWire(condition.relation));
+  switch (condition.field) {
+    case Field::kValue:
+      compare.set_target(wire::Compare::VALUE);
+      compare.set_value(condition.value);
+      break;
+    case Field::kVersion:
+      compare.set_target(wire::Compare::VERSION);
+      compare.set_version(condition.number);
+      break;
+    case Field::kCreateRevision:
+      compare.set_target(wire::Compare::CREATE);
+      compare.set_create_revision(condition.number);
+      break;
+    case Field::kModRevision:
+      compare.set_target(wire::Compare::MOD);
+      compare.set_mod_revision(condition.number);
+      break;
+  }
+}
+
+// Only such a condition means the same in two pieces, one of which may be empty.
+bool HoldsForNoKeys(const Condition& condition) {
+  if (condition.field == Field::kValue) return false;
+  switch (condition.relation) {
+    case Relation::kNotEqual:
+      return condition.number != 0;
+    case Relation::kLess:
+      return condition.number > 0;
+    case Relation::kGreater:
+      return condition.number < 0;
+    case Relation::kEqual:
+      break;
+  }
+  return condition.number == 0;
+}
+
+std::vector<KeyValue> TakeAll(google::protobuf::RepeatedPtrField<wire::KeyValue>& kvs) {
+  std::vector<KeyValue> taken;
+  taken.reserve(static_cast<std::size_t>(kvs.size()));
+  for (wire::KeyValue& kv : kvs) taken.push_back(Take(kv));
+  return taken;
+}
+
+OpResult TakeStep(wire::ResponseOp& response) {
+  if (response.has_response_range()) return Take(*response.mutable_response_range());
+  if (response.has_response_put()) return Take(*response.mutable_response_put());
+  wire::DeleteRangeResponse& deletion = *response.mutable_response_delete_range();
+  return {.kvs = TakeAll(*deletion.mutable_prev_kvs()), .deleted = deletion.deleted()};
+}
+
+void Merge(const Op& op, OpResult second, OpResult& result) {
+  result.kvs.insert(result.kvs.end(), std::make_move_iterator(second.kvs.begin()),
+                    std::make_move_iterator(second.kvs.end()));
+  result.count += second.count;
+  result.deleted += second.deleted;
+  if (op.kind != Op::Kind::kRead) return;
+  OpResult merged = core::RunQuery(std::move(result.kvs), op.query);
+  result.kvs = std::move(merged.kvs);
+  result.more = result.more || second.more || merged.more;
+}
+
+}  // namespace
+
+KeyValue Take(wire::KeyValue& kv) {
+  return {.key = std::move(*kv.mutable_key()),
+          .value = std::move(*kv.mutable_value()),
+          .create_revision = kv.create_revision(),
+          .mod_revision = kv.mod_revision(),
+          .version = kv.version(),
+          .lease = LeaseId{kv.lease()}};
+}
+
+void SetRead(const KeyRange& range, const Query& query, Revision revision,
+             wire::RangeRequest& request) {
+  SetRange(range, request);
+  request.set_limit(query.count_only ? 0 : query.limit);
+  request.set_revision(revision);
+  request.set_keys_only(query.keys_only);
+  request.set_count_only(query.count_only);
+  request.set_max_create_revision(query.max_create_revision);
+  // Naming any order makes the server load the whole range, and keys come ascending anyway.
+  if (query.sort_by == SortBy::kKey && query.order == Order::kAscending) return;
+  request.set_sort_target(ToWire(query.sort_by));
+  request.set_sort_order(query.order == Order::kAscending ? wire::RangeRequest::ASCEND
+                                                          : wire::RangeRequest::DESCEND);
+}
+
+void SetPut(const Op& op, wire::PutRequest& request) {
+  request.set_key(op.range.first());
+  request.set_value(op.value);
+  request.set_lease(static_cast<std::int64_t>(op.lease));
+  request.set_prev_kv(op.previous);
+}
+
+OpResult Take(wire::RangeResponse& response) {
+  return {
+      .kvs = TakeAll(*response.mutable_kvs()), .count = response.count(), .more = response.more()};
+}
+
+OpResult Take(wire::PutResponse& response) {
+  OpResult result;
+  if (response.has_prev_kv()) result.kvs.push_back(Take(*response.mutable_prev_kv()));
+  return result;
+}
+
+absl::Status CheckHidden(const Txn& txn, const KeyRange& hidden) {
+  const auto refuse = [&](const char* what) {
+    return absl::InvalidArgumentError(std::string(what) + " the client's write receipts, under " +
+                                      core::Quote(hidden.first()));
+  };
+  for (const Condition& condition : txn.when) {
+    if (core::Overlap(condition.range, hidden) && !HoldsForNoKeys(condition) &&
+        core::Subtract(condition.range, hidden).size() > 1) {
+      return refuse("a condition that needs keys to exist cannot span");
+    }
+  }
+  for (const auto* branch : {&txn.then, &txn.otherwise}) {
+    for (const Op& op : *branch) {
+      if (op.kind == Op::Kind::kPut && hidden.Contains(op.range.first())) {
+        return refuse("the key lies among");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AddOps(const std::vector<Op>& ops, const KeyRange& hidden, Revision revision,
+            WireOps& request) {
+  for (const Op& op : ops) {
+    if (op.kind == Op::Kind::kPut) {
+      SetPut(op, *request.Add()->mutable_request_put());
+      continue;
+    }
+    const std::vector<KeyRange> pieces = Pieces(op.range, hidden);
+    Query query = op.query;
+    if (pieces.size() > 1 && query.sort_by == SortBy::kValue) query.keys_only = false;
+    for (const KeyRange& piece : pieces) {
+      if (op.kind == Op::Kind::kRead) {
+        SetRead(piece, query, revision, *request.Add()->mutable_request_range());
+      } else {
+        wire::DeleteRangeRequest& deletion = *request.Add()->mutable_request_delete_range();
+        SetRange(piece, deletion);
+        deletion.set_prev_kv(op.previous);
+      }
+    }
+  }
+}
+
+void AddTxn(const Txn& txn, const KeyRange& hidden, wire::TxnRequest& request) {
+  for (const Condition& condition : txn.when) {
+    for (const KeyRange& piece : Pieces(condition.range, hidden)) {
+      SetCompare(condition, piece, *request.add_compare());
+    }
+  }
+  AddOps(txn.then, hidden, 0, *request.mutable_success());
+  AddOps(txn.otherwise, hidden, 0, *request.mutable_failure());
+  if (!txn.when.empty() && txn.then.empty() && txn.otherwise.empty()) {
+    // etcd takes a transaction with no steps for serializable, and may test stale keys.
+    SetRead(txn.when.front().range, {.count_only = true}, 0,
+            *request.add_success()->mutable_request_range());
+  }
+}
+
+std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const KeyRange& hidden,
+                                  WireResults& responses, int first) {
+  const auto next = [&] {
+    return first < responses.size() ? TakeStep(responses[first++]) : OpResult();
+  };
+  std::vector<OpResult> results;
+  results.reserve(ops.size());
+  for (const Op& op : ops) {
+    results.push_back(next());
+    if (op.kind != Op::Kind::kPut && Pieces(op.range, hidden).size() > 1) {
+      Merge(op, next(), results.back());
+    }
+  }
+  return results;
+}
+
+TxnResult TakeResult(const Txn& txn, const KeyRange& hidden, wire::TxnResponse& response,
+                     int first) {
+  return {.succeeded = response.succeeded(),
+          .results = TakeResults(response.succeeded() ? txn.then : txn.otherwise, hidden,
+                                 *response.mutable_responses(), first),
+          .revision = response.header().revision()};
+}
+
+}  // namespace muster::etcd
