@@ -31,7 +31,7 @@ add_subdirectory(proto)
 add_subdirectory(src)
 
 if(MUSTER_BUILD_COMMAND OR MUSTER_BUILD_TESTS)
-  add_subdirectory(src/cli EXCLUDE_FROM_ALL)
+  add_subdirectory(src/cli)
 endif()
 if(MUSTER_BUILD_EXAMPLES)
   add_subdirectory(examples)
