@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +18,18 @@
 
 namespace muster::cli {
 namespace {
+
+// If a standard stream is closed, this keeps a socket from taking its number. The stand-in is
+// opened for the other direction, so that using the stream still fails.
+[[gnu::no_sanitize("address", "thread", "undefined")]] void ReserveStandardStreams() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
+// main would be too late: gRPC opens a descriptor while it is being loaded.
+[[gnu::used,
+  gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() = ReserveStandardStreams;
 
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_token& stop) {
   const std::vector<Command> commands = AllCommands();
@@ -34,7 +49,6 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_tok
 }
 
 int Main(std::vector<std::string> words) {
-  ReserveStandardStreams();
   etcd::SilenceGrpcLog();
   const StopOnSignal stop;
   const absl::StatusOr<int> result = Dispatch(std::move(words), stop.token());

@@ -1,6 +1,5 @@
 #include "cli/output.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -47,13 +46,6 @@ absl::Status StreamError(const std::string& what, int error) {
 }
 
 }  // namespace
-
-void ReserveStandardStreams() {
-  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    // Opened for the other direction, so that using the stream still fails.
-    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
-  }
-}
 
 absl::StatusOr<int> Print(std::string_view text) {
   const int error = WriteAll(STDOUT_FILENO, text);

@@ -10,9 +10,6 @@
 
 namespace muster::cli {
 
-// Call first. If a standard stream is closed, this keeps a socket from taking its place.
-void ReserveStandardStreams();
-
 // Writes all of `text` to stdout, unbuffered. Returns the exit code for a command that has nothing
 // more to do, or an error to pass on.
 absl::StatusOr<int> Print(std::string_view text);

@@ -50,6 +50,12 @@ std::string AsText(const WatchUpdate& update) {
   return lines;
 }
 
+absl::Status Unreachable(const Store& store) {
+  const std::string detail = store.state().detail;
+  return absl::UnavailableError("timed out without an answer from the store" +
+                                (detail.empty() ? "" : ": " + detail));
+}
+
 absl::StatusOr<int> Watch(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   const auto store = invocation.OpenStore();
@@ -67,9 +73,7 @@ absl::StatusOr<int> Watch(Invocation& invocation) {
   CallOptions call = invocation.call();
   call.timeout = call.timeout.value_or(RetryPolicy{}.total_timeout);
   absl::StatusOr<WatchUpdate> update = watcher.Next(call);
-  if (absl::IsDeadlineExceeded(update.status())) {
-    return WithExitCode(update.status(), kExitUnreachable);
-  }
+  if (absl::IsDeadlineExceeded(update.status())) return Unreachable(*store);
   for (;;) {
     if (update.ok()) {
       auto printed = Print(arguments.Flag("json") ? AsJson(*update) : AsText(*update));
@@ -84,7 +88,7 @@ absl::StatusOr<int> Watch(Invocation& invocation) {
     call.timeout = std::clamp(time_left(), Duration{1}, Duration{500});
     update = watcher.Next(call);
   }
-  if (IsUnreachable(update.status())) return update.status();
+  if (store->state().phase != ConnectionState::Phase::kConnected) return Unreachable(*store);
   return kExitDone;
 }
 

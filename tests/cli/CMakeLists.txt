@@ -1,0 +1,3 @@
+muster_test(cli PROGRAMS muster_cli SOURCES
+  connection_test.cc
+  keys_test.cc)
