@@ -2,3 +2,4 @@
 add_subdirectory(core)
 add_subdirectory(etcd)
 add_subdirectory(connect)
+add_subdirectory(memory)
