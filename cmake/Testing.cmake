@@ -36,6 +36,7 @@ function(muster_test name)
 
   # gtest_discover_tests flattens lists in PROPERTIES, so a script sets them once tests are known.
   # The system's gRPC is not instrumented, which ThreadSanitizer has to be told.
+  set(tsan "ignore_noninstrumented_modules=1 atexit_sleep_ms=0")
   set(labels ${area} ${arg_LABELS})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}_properties.cmake)
   file(CONFIGURE OUTPUT ${script} @ONLY CONTENT [[
@@ -44,7 +45,7 @@ if(@target@_TESTS)
     LABELS "@labels@"
     TIMEOUT @arg_TIMEOUT@
     ENVIRONMENT_MODIFICATION
-      "TSAN_OPTIONS=string_prepend:ignore_noninstrumented_modules=1 ;UBSAN_OPTIONS=string_prepend:print_stacktrace=1 ")
+      "TSAN_OPTIONS=string_prepend:@tsan@ ;UBSAN_OPTIONS=string_prepend:print_stacktrace=1 ")
 endif()
 ]])
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})

@@ -30,3 +30,8 @@ if(MUSTER_SANITIZE)
                       -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()
+if(MUSTER_SANITIZE MATCHES "thread")
+  # Otherwise the system's gRPC calls our instrumented copies of inline functions, under locks that
+  # ThreadSanitizer cannot see, and each such call is reported as a race.
+  add_compile_options(-fvisibility=hidden)
+endif()
