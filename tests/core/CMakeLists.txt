@@ -1,0 +1,1 @@
+muster_test(core SOURCES retry_test.cc text_test.cc)

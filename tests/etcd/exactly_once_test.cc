@@ -1,0 +1,275 @@
+#include <functional>
+#include <future>
+#include <set>
+
+#include "fixtures.h"
+
+namespace muster::test {
+namespace {
+
+class ExactlyOnce : public RelayedEtcd {
+ protected:
+  ExactlyOnce() {
+    for (const char* key : {"key", "key/a", "key/b"}) Must(client_.Put(key, "old"));
+  }
+
+  std::int64_t Version(const std::string& key) {
+    return Must(direct_.Get(key)).kv.value_or(KeyValue()).version;
+  }
+
+  // Runs `write`, drops its reply or holds its request, and runs `meanwhile` before the client can
+  // learn what happened.
+  template <class Write>
+  auto Interrupted(bool applied, Write write, const std::function<void()>& meanwhile) {
+    applied ? relay_.DropNextReply("key") : relay_.HoldNextRequest("key");
+    relay_.RefuseConnections();
+    auto result = std::async(std::launch::async, write);
+    EXPECT_TRUE(Eventually([&] { return client_.state().phase != Phase::kConnected; }));
+    meanwhile();
+    relay_.Heal();
+    return result.get();
+  }
+
+  // Only the relayed client has written, so the one lease is that of its receipts.
+  void ExpireReceipts() {
+    const std::string slot = KeysOnServer(cluster_, kReceipts).at(0);
+    ASSERT_EQ(
+        direct_.RevokeLease(LeaseId{std::stoll(slot.substr(slot.find("ts/") + 3), nullptr, 16)}),
+        absl::OkStatus());
+  }
+
+  void CompactAll() {
+    const PutOptions plain{.delivery = Delivery::kAtLeastOnce};
+    ASSERT_EQ(direct_.Compact(Must(direct_.Put("other", "", plain)).revision), absl::OkStatus());
+  }
+};
+
+TEST_F(ExactlyOnce, ALostReplyStillGivesTheTrueAnswer) {
+  relay_.DropNextReply("key");
+  const WriteResult put = Must(client_.Put("key", "new", {.previous = true}));
+  EXPECT_THAT(Pairs(put.previous), ElementsAre("key=old"));
+  EXPECT_EQ(put.revision, Must(direct_.Get("key")).kv.value().mod_revision);
+
+  relay_.DropNextReply("key");
+  EXPECT_TRUE(Must(client_.CompareAndSwap("key", "new", "newer")).swapped);
+  relay_.DropNextReply("key");
+  EXPECT_EQ(Must(client_.CompareAndSwap("key", "new", "no")).current.value().value, "newer");
+  EXPECT_EQ(Version("key"), 3);
+
+  relay_.DropNextReply("key");
+  EXPECT_EQ(Must(client_.Delete("key")).deleted, 1);
+  relay_.DropNextReply("key");
+  const WriteResult deleted = Must(client_.DeletePrefix("key/", {.previous = true}));
+  EXPECT_EQ(deleted.deleted, 2);
+  EXPECT_THAT(Pairs(deleted.previous), ElementsAre("key/a=old", "key/b=old"));
+  EXPECT_EQ(relay_.stats().replies_dropped, 5);
+}
+
+TEST_F(ExactlyOnce, ATransactionsRebuiltReadsSeeItsEarlierSteps) {
+  relay_.DropNextReply("key");
+  const TxnResult result = Must(
+      client_.Commit({.when = {Condition::Absent("key/c"), Condition::Absent("key")},
+                      .then = {Op::Put("wrong", "")},
+                      .otherwise = {Op::Read(KeyRange::Prefix("key/")),
+                                    Op::Delete(KeyRange::Key("key/a")), Op::Put("key/b", "new"),
+                                    Op::Put("key/c", "new"), Op::Read(KeyRange::Prefix("key/"))}}));
+  EXPECT_EQ(relay_.stats().replies_dropped, 1);
+  EXPECT_FALSE(result.succeeded);
+  EXPECT_THAT(Pairs(result.results.at(0).kvs), ElementsAre("key/a=old", "key/b=old"));
+  EXPECT_EQ(result.results.at(1).deleted, 1);
+  EXPECT_EQ(result.results.at(4).kvs, Must(direct_.GetPrefix("key/")).kvs);
+}
+
+TEST_F(ExactlyOnce, ARequestThatLandsLateChangesNothing) {
+  relay_.HoldNextRequest("key");
+  Must(client_.Put("key", "first"));
+  relay_.HoldNextRequest("key");
+  Must(client_.Commit({{Condition::Absent("key")}, {Op::Put("key", "no")}, {Op::Put("key", "2")}}));
+  Must(client_.Put("key", "last"));
+  EXPECT_EQ(relay_.ReleaseHeld(), 2);
+  EXPECT_EQ(ValueOf(direct_, "key"), "last");
+  EXPECT_EQ(Version("key"), 4);
+}
+
+TEST_F(ExactlyOnce, AtLeastOnceRepeatsAndAtMostOnceSaysUnknown) {
+  relay_.DropNextReply("key");
+  Must(client_.Put("key", "twice", {.delivery = Delivery::kAtLeastOnce}));
+  EXPECT_EQ(Version("key"), 3);
+  relay_.DropNextReply("key");
+  const auto once = client_.WithRetry({.delivery = Delivery::kAtMostOnce}).Put("key", "once");
+  EXPECT_TRUE(IsOutcomeUnknown(once.status()));
+  EXPECT_THAT(ErrorOf(once), HasSubstr("outcome unknown"));
+  EXPECT_EQ(Version("key"), 4);
+}
+
+TEST_F(ExactlyOnce, HistorySettlesAWriteWhoseReceiptExpired) {
+  const auto swap = [&] { return client_.CompareAndSwap("key", "old", "new"); };
+  EXPECT_TRUE(Must(Interrupted(true, swap, [&] { ExpireReceipts(); })).swapped);
+  EXPECT_EQ(Version("key"), 2);
+
+  Must(client_.Put("key", "old"));
+  EXPECT_TRUE(Must(Interrupted(false, swap, [&] { ExpireReceipts(); })).swapped);
+  EXPECT_EQ(relay_.ReleaseHeld(), 1);
+  EXPECT_EQ(Version("key"), 4);
+}
+
+TEST_F(ExactlyOnce, CompactionLosesTheDetailsButNotTheOutcome) {
+  const auto remove = [&] { return client_.DeletePrefix("key/"); };
+  EXPECT_TRUE(Must(Interrupted(true, remove, [&] { CompactAll(); })).details_lost);
+}
+
+TEST_F(ExactlyOnce, WithNoReceiptAndNoHistoryTheOutcomeIsUnknown) {
+  const auto result = Interrupted(
+      true, [&] { return client_.Put("key", "new"); },
+      [&] {
+        ExpireReceipts();
+        CompactAll();
+      });
+  EXPECT_TRUE(IsOutcomeUnknown(result.status())) << result.status();
+  EXPECT_EQ(Version("key"), 2);
+}
+
+TEST_F(ExactlyOnce, AWipedStoreMakesTheOutcomeUnknown) {
+  const auto result = Interrupted(
+      true, [&] { return client_.Put("key", "new"); }, [&] { cluster_.Wipe(); });
+  EXPECT_TRUE(IsOutcomeUnknown(result.status()) && IsStoreReset(result.status()))
+      << result.status();
+  Must(client_.Put("key", "again"));
+}
+
+TEST_F(ExactlyOnce, AStoppedWriteIsUnknownAndIsThenShutOut) {
+  std::stop_source stop;
+  const std::string slot = KeysOnServer(cluster_, kReceipts).at(0);
+  const auto result = Interrupted(
+      false, [&] { return client_.Put("key", "late", {.call = {.stop = stop.get_token()}}); },
+      [&] { stop.request_stop(); });
+  EXPECT_TRUE(absl::IsCancelled(result.status()) && IsOutcomeUnknown(result.status()));
+  ASSERT_TRUE(Eventually([&] { return KeysOnServer(cluster_, slot).empty(); }));
+  EXPECT_EQ(relay_.ReleaseHeld(), 1);
+  EXPECT_EQ(ValueOf(direct_, "key"), "old");
+}
+
+TEST_F(ExactlyOnce, WritesGoOnAfterSomebodyRemovesTheReceipts) {
+  OutputOf(cluster_.Etcdctl({"del", "--prefix", kReceipts}));
+  EXPECT_TRUE(Must(client_.CompareAndSwap("key", "old", "new")).swapped);
+  ExpireReceipts();
+  EXPECT_FALSE(
+      Must(client_.Commit({{Condition::Absent("key")}, {}, {Op::Put("key", "")}})).succeeded);
+  EXPECT_EQ(Version("key"), 3);
+  EXPECT_TRUE(IsLeaseLost(client_.Put("key", "", {.lease = LeaseId{9}}).status()));
+  EXPECT_TRUE(IsLeaseLost(
+      client_.Commit({{Condition::Absent("key")}, {}, {Op::Put("k", "", LeaseId{9})}}).status()));
+}
+
+TEST_F(ExactlyOnce, ARefusedSwapMakesNoRevision) {
+  const Revision before = Must(direct_.Get("key")).revision;
+  EXPECT_EQ(Must(client_.CompareAndSwap("key", "other", "new")).revision, before);
+}
+
+TEST_F(ExactlyOnce, ReceiptsNeverShow) {
+  Watcher watcher = client_.Watch(KeyRange::Prefix(""));
+  EXPECT_EQ(NextUpdate(watcher).snapshot.value().size(), 3);
+  Must(client_.Put("/a", "z"));
+  const Strings receipts = KeysOnServer(cluster_, kReceipts);
+  ASSERT_EQ(receipts.size(), 1);
+
+  EXPECT_EQ(Must(direct_.GetPrefix("", {.count_only = true})).count, 4);
+  const ListResult two = Must(client_.GetPrefix("", {.limit = 2}));
+  EXPECT_THAT(Pairs(two.kvs), ElementsAre("/a=z", "key=old"));
+  EXPECT_TRUE(two.more);
+  const ListOptions top{
+      .limit = 1, .sort_by = SortBy::kValue, .order = Order::kDescending, .keys_only = true};
+  EXPECT_THAT(Pairs(Must(client_.GetPrefix("", top)).kvs), ElementsAre("/a="));
+  EXPECT_EQ(ValueOf(client_, receipts[0]), "(absent)");
+  EXPECT_THAT(ErrorOf(client_.Put(receipts[0], "")), HasSubstr("receipts"));
+  const Condition none{.range = KeyRange::Prefix("/m"), .field = Condition::Field::kVersion};
+  EXPECT_TRUE(Must(client_.Commit({.when = {none}})).succeeded);
+  EXPECT_EQ(Must(client_.DeletePrefix(kReceipts)).deleted, 0);
+
+  relay_.DropNextReply("receipts");
+  EXPECT_EQ(Must(client_.DeletePrefix("")).deleted, 4);
+  EXPECT_EQ(KeysOnServer(cluster_, ""), receipts);
+  EXPECT_THAT(NextEvents(watcher, 5), ElementsAre("/a=z", "-/a", "-key", "-key/a", "-key/b"));
+}
+
+TEST_F(ExactlyOnce, ReceiptsVanishWithTheClient) {
+  client_.Close();
+  EXPECT_THAT(KeysOnServer(cluster_, kReceipts), IsEmpty());
+  Must(ClientOf({cluster_.url() + "/dir"}, {.receipt_prefix = "/mine/"}).Put("k", "v"));
+  EXPECT_THAT(KeysOnServer(cluster_, "/"), ElementsAre("/dir/k", HasSubstr("/dir/mine/")));
+  EXPECT_TRUE(Eventually([&] { return KeysOnServer(cluster_, "/").size() == 1; }));
+}
+
+TEST_F(ExactlyOnce, ATransactionAtEtcdsLimitGoesWithoutAReceipt) {
+  const LogCapture log;
+  Txn txn;
+  for (int i = 0; i < 128; ++i) txn.then.push_back(Op::Put(std::to_string(i), ""));
+  Must(client_.Commit(txn));
+  Must(client_.Commit(txn));
+  EXPECT_EQ(log.Count("at most once"), 1);
+  txn.then.push_back(Op::Put("one more", ""));
+  EXPECT_THAT(ErrorOf(client_.Commit(txn)), HasSubstr("128 steps"));
+  EXPECT_THAT(ErrorOf(client_.Put("k", std::string(2 << 20, 'x'))), HasSubstr("limit is 1572864"));
+}
+
+TEST(FullDatabase, PutsAreRefusedTrulyAndDeletesStillWork) {
+  const EtcdCluster cluster({.flags = {"--quota-backend-bytes=2000000"}});
+  const RetryingEtcdClient client = ClientOf(cluster.endpoints());
+  const LogCapture log;
+  int stored = 0;
+  absl::Status refusal;
+  while (refusal.ok()) {
+    refusal = client.Put("k" + std::to_string(stored), std::string(100'000, 'x')).status();
+    stored += refusal.ok() ? 1 : 0;
+  }
+  EXPECT_TRUE(absl::IsResourceExhausted(refusal) && !IsOutcomeUnknown(refusal)) << refusal;
+  EXPECT_THAT(Must(client.Health())[0].alarms, ElementsAre("NOSPACE"));
+  EXPECT_EQ(Must(client.Delete("k0")).deleted, 1);
+  EXPECT_EQ(Must(client.DeletePrefix("k")).deleted, stored - 1);
+  EXPECT_EQ(log.Count("the database is full"), 1);
+}
+
+class Batching : public RelayedEtcd {
+ protected:
+  // Started while the relay is stalled, so that they are all in flight together.
+  std::vector<absl::StatusOr<WriteResult>> PutAll(const std::vector<Op>& puts) {
+    std::vector<std::promise<absl::StatusOr<WriteResult>>> promises(puts.size());
+    relay_.Stall();
+    for (std::size_t i = 0; i < puts.size(); ++i) {
+      batching_.PutAsync(puts[i].range.first(), puts[i].value,
+                         {.lease = puts[i].lease, .previous = true},
+                         [&promise = promises[i]](auto result) { promise.set_value(result); });
+    }
+    relay_.Stall(false);
+    std::vector<absl::StatusOr<WriteResult>> results;
+    for (auto& promise : promises) results.push_back(promise.get_future().get());
+    batching_.Close();
+    return results;
+  }
+
+  RetryingEtcdClient batching_ = ClientOf({relay_.endpoint()}, {.batch_puts = true});
+};
+
+TEST_F(Batching, ConcurrentPutsShareRevisionsAndApplyOnceThroughALostReply) {
+  std::vector<Op> puts;
+  for (int i = 0; i < 300; ++i) puts.push_back(Op::Put("k" + std::to_string(i), "v"));
+  relay_.DropNextReply("k150");
+  std::set<Revision> revisions;
+  for (const auto& result : PutAll(puts)) revisions.insert(Must(result).revision);
+  EXPECT_EQ(revisions.size(), 4);
+  EXPECT_EQ(relay_.stats().replies_dropped, 1);
+  for (const KeyValue& kv : Must(direct_.GetPrefix("k")).kvs) EXPECT_EQ(kv.version, 1);
+}
+
+TEST_F(Batching, PutsOfOneKeyKeepTheirOrderAndAnErrorStaysWithItsPut) {
+  const auto results =
+      PutAll({Op::Put("first", ""), Op::Put("k", "1"), Op::Put("k", "2"),
+              Op::Put("bad", "", LeaseId{9}), Op::Put("k", "3"), Op::Put("j", "")});
+  EXPECT_TRUE(IsLeaseLost(results[3].status()));
+  EXPECT_THAT(Pairs(Must(results[2]).previous), ElementsAre("k=1"));
+  EXPECT_THAT(Pairs(Must(results[4]).previous), ElementsAre("k=2"));
+  EXPECT_THAT(Pairs(Must(direct_.GetPrefix("")).kvs), ElementsAre("first=", "j=", "k=3"));
+}
+
+}  // namespace
+}  // namespace muster::test
