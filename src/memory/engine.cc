@@ -138,9 +138,9 @@ absl::Status Engine::CheckRoom(std::size_t added, std::size_t freed) const {
       absl::StrCat("the store is full: its limit is ", max_bytes_, " bytes"));
 }
 
-absl::Status Engine::Reserve(std::size_t bytes) {
-  absl::Status room = CheckRoom(bytes);
-  if (room.ok()) bytes_ += bytes;
+absl::Status Engine::Reserve(std::size_t bytes, std::size_t instead_of) {
+  absl::Status room = CheckRoom(bytes, instead_of);
+  if (room.ok()) bytes_ = bytes_ - instead_of + bytes;
   return room;
 }
 
@@ -217,7 +217,7 @@ void Engine::Reset() {
   keys_.clear();
   leases_.clear();
   bytes_ = 0;
-  log_.Restart(1);
+  log_.Restart();
 }
 
 }  // namespace muster::memory

@@ -18,6 +18,7 @@
 namespace muster::memory {
 
 inline constexpr std::size_t kMaxSteps = 128;
+inline constexpr std::size_t kMaxRequestBytes = std::size_t{1536} << 10;
 
 // It lives on one loop, and answers at once. A call that fails changes nothing.
 class Engine {
@@ -29,7 +30,7 @@ class Engine {
   core::Epoch epoch() const { return epoch_; }
   Revision revision() const { return log_.revision(); }
   EventLog& log() { return log_; }
-  std::size_t bytes() const { return bytes_; }
+  bool HasLease(LeaseId id) const { return leases_.contains(id); }
 
   ListResult Read(const KeyRange& range, const Query& query) const;
   // `txn` has passed CheckTxn.
@@ -41,7 +42,7 @@ class Engine {
   absl::StatusOr<LeaseInfo> TimeToLive(LeaseId id, bool keys) const;
 
   // Counts data that is kept elsewhere against the same limit, or fails if it does not fit.
-  absl::Status Reserve(std::size_t bytes);
+  absl::Status Reserve(std::size_t bytes, std::size_t instead_of = 0);
   void Release(std::size_t bytes) { bytes_ -= bytes; }
 
   // Starts a new, empty life.
@@ -58,7 +59,7 @@ class Engine {
   bool Holds(const Condition& condition) const;
   OpResult Select(const KeyRange& range, const Query& query) const;
   absl::Status Admit(const std::vector<Op>& ops) const;
-  absl::Status CheckRoom(std::size_t added, std::size_t freed = 0) const;
+  absl::Status CheckRoom(std::size_t added, std::size_t freed) const;
   OpResult Apply(const Op& op, std::vector<Event>& events);
   void Prolong(LiveLease& live);
 

@@ -56,33 +56,39 @@ void EventLog::Trim() {
   }
 }
 
-void EventLog::Compact() { Restart(revision_); }
-
-void EventLog::Restart(Revision revision) {
+void EventLog::Compact() {
   events_.clear();
   bytes_ = 0;
-  revision_ = compacted_ = revision;
+  compacted_ = revision_;
+}
+
+void EventLog::Restart() {
+  Compact();
+  revision_ = first_;
+  compacted_ = 0;
 }
 
 absl::StatusOr<Backlog> EventLog::Since(const KeyRange& range, Revision after,
                                         std::size_t enough_bytes) const {
-  if (after < compacted_ && compacted_ > 1) {
+  if (after < compacted_) {
     return core::CompactedError(
         absl::StrCat("the history up to revision ", compacted_, " has been compacted"));
   }
+  if (after > 1 && after < first_ - 1) {
+    return core::CompactedError(absl::StrCat("revision ", after, " is from before this store"));
+  }
   Backlog backlog{.through = std::max(after, revision_)};
-  std::size_t bytes = 0;
   auto next = std::partition_point(events_.begin(), events_.end(), [after](const Event& event) {
     return event.kv.mod_revision <= after;
   });
   for (; next != events_.end(); ++next) {
-    if (!backlog.events.empty() && bytes >= enough_bytes &&
+    if (!backlog.events.empty() && backlog.bytes >= enough_bytes &&
         next->kv.mod_revision > backlog.events.back().kv.mod_revision) {
       backlog.through = next->kv.mod_revision - 1;
       break;
     }
     if (!range.Contains(next->kv.key)) continue;
-    bytes += Footprint(*next);
+    backlog.bytes += Footprint(*next);
     backlog.events.push_back(*next);
   }
   return backlog;

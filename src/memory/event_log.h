@@ -22,6 +22,7 @@ namespace muster::memory {
 struct Backlog {
   std::vector<Event> events{};  // Whole revisions.
   Revision through = 0;         // No event up to here is left out.
+  std::size_t bytes = 0;
 };
 
 // It lives on one loop. A Pending may outlive it.
@@ -31,14 +32,14 @@ class EventLog {
   using Handler = absl::AnyInvocable<void(std::vector<Event>)>;
 
   EventLog(std::size_t max_bytes, Revision revision)
-      : max_bytes_(max_bytes), revision_(revision), compacted_(revision) {}
+      : max_bytes_(max_bytes), first_(revision), revision_(revision) {}
 
   Revision revision() const { return revision_; }
 
   // Makes the next revision, of at least one event.
   void Append(std::vector<Event> events);
   void Compact();
-  void Restart(Revision revision);
+  void Restart();
 
   // The events after a revision, or IsCompacted. It stops at the first revision that brings it to
   // `enough_bytes`.
@@ -66,8 +67,9 @@ class EventLog {
   void Trim();
 
   std::size_t max_bytes_;
+  Revision first_;
   Revision revision_;
-  Revision compacted_;  // Every event after it is kept.
+  Revision compacted_ = 0;  // Every event after it is kept.
   std::deque<Event> events_;
   std::size_t bytes_ = 0;
   std::shared_ptr<Watches> watches_ = std::make_shared<Watches>();

@@ -1,0 +1,1 @@
+muster_test(memory SOURCES simulated_store_test.cc)
