@@ -1,5 +1,6 @@
 # One add_subdirectory line for each layer, lowest first.
 add_subdirectory(core)
 add_subdirectory(etcd)
-add_subdirectory(connect)
 add_subdirectory(memory)
+add_subdirectory(http)
+add_subdirectory(connect)

@@ -1,0 +1,52 @@
+// The embedded master: an in-memory store, served over HTTP. It has no disk, replication or TLS, so
+// it is for trusted networks. Clients reach it with Connect.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "muster/call.h"
+#include "muster/memory_store.h"
+
+namespace muster {
+
+struct HttpServerOptions {
+  // "host:port" or "[v6]:port", and nowhere else; required. Port 0 is any free one.
+  std::string listen{};
+  // If set, every route but GET /healthy needs it. Visible ASCII, 1,024 bytes at most.
+  std::string token{};
+  MemoryStoreOptions store{};
+  // How long a connection may stay idle, take to send a request, or leave a reply unread.
+  Duration request_timeout{30'000};
+};
+
+// Serves on one thread of its own, however many clients wait. Thread-safe.
+class HttpStoreServer {
+ public:
+  // AlreadyExists if the port is in use, FailedPrecondition if the address is not this machine's,
+  // and Unavailable if its name cannot be resolved.
+  static absl::StatusOr<HttpStoreServer> Start(const HttpServerOptions& options);
+
+  HttpStoreServer(HttpStoreServer&& other) noexcept;
+  HttpStoreServer& operator=(HttpStoreServer&& other) noexcept;
+  // Stops at once, and the store is gone. Drain first to let the clients finish.
+  ~HttpStoreServer();
+
+  // "http://host:port", with the port that was bound. For a wildcard, the host is an address that
+  // other machines can use.
+  std::string url() const;
+
+  // Waits until every client is done: it has called Close, or it has no connection, no lease and
+  // has asked nothing for two seconds. The server goes on serving, also after a timeout or a stop.
+  absl::Status Drain(const CallOptions& options = {}) const;
+
+ private:
+  class Impl;
+  explicit HttpStoreServer(std::shared_ptr<Impl> impl);
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace muster

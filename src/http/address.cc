@@ -1,0 +1,197 @@
+#include "http/address.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <tuple>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/text.h"
+
+namespace muster::http {
+namespace {
+
+struct Interface {
+  std::string name;
+  Address address;
+  bool up;
+};
+
+Address Copy(const sockaddr& from) {
+  Address address;
+  address.size = from.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  std::memcpy(&address.storage, &from, address.size);
+  return address;
+}
+
+std::vector<Interface> Interfaces() {
+  std::vector<Interface> interfaces;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return interfaces;
+  for (const ifaddrs* next = list; next != nullptr; next = next->ifa_next) {
+    const sockaddr* address = next->ifa_addr;
+    if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
+      continue;
+    }
+    interfaces.push_back({next->ifa_name, Copy(*address), (next->ifa_flags & IFF_RUNNING) != 0});
+  }
+  freeifaddrs(list);
+  return interfaces;
+}
+
+std::string DefaultRouteInterface() {
+  std::ifstream routes("/proc/net/route");
+  for (std::string line; std::getline(routes, line);) {
+    std::string name;
+    std::string destination;
+    std::istringstream(line) >> name >> destination;
+    if (destination == "00000000") return name;
+  }
+  return "";
+}
+
+absl::StatusOr<std::vector<Address>> LookUp(const HostPort& where, int flags) {
+  addrinfo hints{};
+  hints.ai_flags = flags | AI_NUMERICSERV;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* list = nullptr;
+  const int error =
+      getaddrinfo(where.host.c_str(), std::to_string(where.port).c_str(), &hints, &list);
+  if (error != 0) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot resolve ", core::Quote(where.host), ": ", gai_strerror(error)));
+  }
+  std::vector<Address> addresses;
+  for (const addrinfo* next = list; next != nullptr; next = next->ai_next) {
+    addresses.push_back(Copy(*next->ai_addr));
+  }
+  freeaddrinfo(list);
+  return addresses;
+}
+
+}  // namespace
+
+std::string HostPort::ToString() const {
+  const bool v6 = host.find(':') != std::string::npos;
+  return absl::StrCat(v6 ? "[" : "", host, v6 ? "]:" : ":", port);
+}
+
+absl::StatusOr<HostPort> ParseHostPort(std::string_view text) {
+  const auto bad = [text](const char* why) {
+    return absl::InvalidArgumentError(absl::StrCat(core::Quote(text), " is not HOST:PORT: ", why));
+  };
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || text.ends_with(']')) return bad("it has no port");
+  std::string_view host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (host.empty()) return bad("it has no host");
+  if (!bracketed && host.find(':') != std::string_view::npos) {
+    return bad("an IPv6 address goes in brackets");
+  }
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view(".-_:%").find(c) != std::string_view::npos;
+  };
+  if (host.size() > 255 || !std::all_of(host.begin(), host.end(), allowed)) {
+    return bad("the host is neither a name nor an IP address");
+  }
+  HostPort where{.host = std::string(host), .port = -1};
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data() + colon + 1, end, where.port).ptr != end || where.port < 0 ||
+      where.port > 65'535) {
+    return bad("the port is not a number up to 65535");
+  }
+  return where;
+}
+
+HostPort Address::Numeric() const {
+  char host[NI_MAXHOST] = "";
+  char port[NI_MAXSERV] = "0";
+  getnameinfo(raw(), size, host, sizeof host, port, sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
+  HostPort where{.host = host};
+  std::from_chars(port, port + std::strlen(port), where.port);
+  return where;
+}
+
+bool Address::IsLoopback() const {
+  const std::string host = Numeric().host;
+  return host.starts_with("127.") || host == "::1" || host.starts_with("::ffff:127.");
+}
+
+bool Address::IsWildcard() const {
+  const std::string host = Numeric().host;
+  return host == "0.0.0.0" || host == "::";
+}
+
+bool Address::IsLocal() const {
+  const std::string host = Numeric().host;
+  if (host.starts_with("127.")) return true;
+  const std::vector<Interface> interfaces = Interfaces();
+  return std::any_of(interfaces.begin(), interfaces.end(), [&](const Interface& interface) {
+    return interface.address.Numeric().host == host;
+  });
+}
+
+Address LocalEndOf(const Socket& socket) {
+  Address address;
+  getsockname(socket.fd(), address.raw(), &address.size);
+  return address;
+}
+
+std::optional<Address> ParseNumeric(const HostPort& where) {
+  const auto addresses = LookUp(where, AI_NUMERICHOST);
+  return addresses.ok() ? std::optional(addresses->front()) : std::nullopt;
+}
+
+absl::StatusOr<std::vector<Address>> Resolve(const HostPort& where) {
+  auto addresses = LookUp(where, 0);
+  if (!addresses.ok()) return addresses;
+  const auto place = [](const Address& address) {
+    return std::tuple(address.IsLoopback(), address.storage.ss_family, address.Numeric().host);
+  };
+  std::sort(addresses->begin(), addresses->end(),
+            [&](const Address& a, const Address& b) { return place(a) < place(b); });
+  return addresses;
+}
+
+std::string OutwardAddress() {
+  std::vector<Interface> interfaces = Interfaces();
+  std::erase_if(interfaces, [](const Interface& interface) {
+    return !interface.up || interface.address.IsLoopback() ||
+           interface.address.Numeric().host.starts_with("fe80:");
+  });
+  const auto place = [preferred = DefaultRouteInterface()](const Interface& interface) {
+    return std::pair(interface.name != preferred, interface.address.storage.ss_family);
+  };
+  const auto best =
+      std::min_element(interfaces.begin(), interfaces.end(),
+                       [&](const Interface& a, const Interface& b) { return place(a) < place(b); });
+  return best == interfaces.end() ? "127.0.0.1" : best->address.Numeric().host;
+}
+
+absl::StatusOr<Socket> Listen(const Address& address) {
+  constexpr int kBacklog = 32'768;  // A whole job may connect at once. The kernel may cut it.
+  constexpr int kOn = 1;
+  Socket listener(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const int fd = listener.fd();
+  if (listener && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn) == 0 &&
+      bind(fd, address.raw(), address.size) == 0 && listen(fd, kBacklog) == 0) {
+    return listener;
+  }
+  const int error = errno;
+  return absl::Status(
+      error == EADDRINUSE ? absl::StatusCode::kAlreadyExists
+                          : absl::StatusCode::kFailedPrecondition,
+      absl::StrCat("cannot listen on ", address.Numeric().ToString(), ": ", ErrorText(error)));
+}
+
+}  // namespace muster::http

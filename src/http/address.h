@@ -1,0 +1,53 @@
+// Host names, IP addresses and which of them are this machine's.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "http/socket.h"
+
+namespace muster::http {
+
+struct HostPort {
+  std::string host{};  // Without brackets.
+  int port = 0;
+
+  std::string ToString() const;
+};
+
+// "host:port" or "[v6]:port". The port may be 0. The error quotes `text`.
+absl::StatusOr<HostPort> ParseHostPort(std::string_view text);
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+
+  sockaddr* raw() { return reinterpret_cast<sockaddr*>(&storage); }
+  const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  HostPort Numeric() const;
+  bool IsLoopback() const;
+  bool IsWildcard() const;
+  // One of this machine's interfaces has it. A wildcard is nobody's.
+  bool IsLocal() const;
+};
+
+Address LocalEndOf(const Socket& socket);
+
+// Never blocks: nothing unless the host is an IP address.
+std::optional<Address> ParseNumeric(const HostPort& where);
+// May block. At least one address, in the same order on every node; or Unavailable.
+absl::StatusOr<std::vector<Address>> Resolve(const HostPort& where);
+
+// The IP address that other machines most likely reach this one by: that of the default route's
+// interface, else of any that is up, else loopback. It sends nothing.
+std::string OutwardAddress();
+
+// A non-blocking listener; AlreadyExists if the port is in use.
+absl::StatusOr<Socket> Listen(const Address& address);
+
+}  // namespace muster::http

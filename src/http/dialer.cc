@@ -1,0 +1,116 @@
+#include "http/dialer.h"
+
+#include <cerrno>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "core/worker.h"
+
+namespace muster::http {
+namespace {
+
+// For an address that is not the name's last.
+constexpr Duration kPatiencePerAddress{1'500};
+
+class Dialer : public std::enable_shared_from_this<Dialer> {
+ public:
+  Dialer(Reactor& reactor, Done<Socket> done) : reactor_(reactor), done_(std::move(done)) {}
+
+  void Start(const HostPort& where) {
+    core::Loop& loop = reactor_.loop();
+    if (const std::optional<Address> address = ParseNumeric(where)) {
+      addresses_ = {*address};
+      return TryNext();
+    }
+    step_ = ResolveAside(where, [&loop, weak = weak_from_this()](auto addresses) {
+      loop.Post([weak, addresses = std::move(addresses)] {
+        const auto self = weak.lock();
+        if (!self) return;
+        if (!addresses.ok()) return self->Finish(addresses.status());
+        self->addresses_ = *addresses;
+        self->TryNext();
+      });
+    });
+  }
+
+ private:
+  void TryNext() {
+    step_.Cancel();
+    const Address& address = addresses_[tried_++];
+    socket_ =
+        Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!socket_ ||
+        (connect(socket_.fd(), address.raw(), address.size) != 0 && errno != EINPROGRESS)) {
+      const int error = errno;
+      timer_ = reactor_.loop().Soon([this, error] { Failed(error); });
+      return;
+    }
+    step_ = reactor_.While(socket_.fd(), Reactor::Readiness::kWritable, [this] { Connected(); });
+    timer_ = reactor_.loop().After(tried_ < addresses_.size() ? kPatiencePerAddress : kForever,
+                                   [this] { Failed(ETIMEDOUT); });
+  }
+
+  void Connected() {
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(socket_.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error != 0) return Failed(error);
+    // With no listener yet, TCP can connect a socket to itself, and it then holds the port.
+    if (LocalEndOf(socket_).Numeric().ToString() == addresses_[tried_ - 1].Numeric().ToString()) {
+      const linger at_once{.l_onoff = 1, .l_linger = 0};
+      setsockopt(socket_.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+      return Failed(ECONNREFUSED);
+    }
+    Finish(std::move(socket_));
+  }
+
+  void Failed(int error) {
+    if (tried_ < addresses_.size()) return TryNext();
+    Finish(absl::UnavailableError(ErrorText(error)));
+  }
+
+  void Finish(absl::StatusOr<Socket> result) {
+    step_.Cancel();
+    timer_.Cancel();
+    std::exchange(done_, nullptr)(std::move(result));
+  }
+
+  Reactor& reactor_;
+  Done<Socket> done_;
+  std::vector<Address> addresses_;
+  std::size_t tried_ = 0;
+  Socket socket_;
+  core::Pending step_;
+  core::Pending timer_;
+};
+
+}  // namespace
+
+core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done) {
+  auto dialer = std::make_shared<Dialer>(reactor, std::move(done));
+  dialer->Start(where);
+  return core::Pending([dialer = std::move(dialer)] {});
+}
+
+core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done) {
+  struct Asker {
+    std::mutex mutex;
+    Done<std::vector<Address>> done;
+  };
+  const auto asker = std::make_shared<Asker>();
+  asker->done = std::move(done);
+  // getaddrinfo cannot be interrupted, so the thread is left to end by itself.
+  core::StartThread("muster-resolve", [asker, where] {
+    auto addresses = Resolve(where);
+    const std::lock_guard lock(asker->mutex);
+    if (asker->done) std::exchange(asker->done, nullptr)(std::move(addresses));
+  }).detach();
+  return core::Pending([asker] {
+    const std::lock_guard lock(asker->mutex);
+    asker->done = nullptr;
+  });
+}
+
+}  // namespace muster::http

@@ -1,0 +1,20 @@
+// Opens a TCP connection without blocking the loop.
+#pragma once
+
+#include "core/loop.h"
+#include "http/address.h"
+#include "http/reactor.h"
+#include "http/socket.h"
+#include "muster/call.h"
+
+namespace muster::http {
+
+// Resolves the name afresh, since a restarted master may have moved, and tries each of its
+// addresses. It has no deadline of its own. On the loop.
+core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done);
+
+// As Resolve, on a thread of its own, which `done` runs on unless this is cancelled first.
+// Cancelling waits for a running `done`, and never for the name server.
+core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done);
+
+}  // namespace muster::http

@@ -1,0 +1,16 @@
+// The embedded master as a Store.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "http/address.h"
+#include "muster/store.h"
+
+namespace muster::http {
+
+// It does not dial.
+absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
+                                    const RetryPolicy& retry);
+
+}  // namespace muster::http

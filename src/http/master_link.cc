@@ -1,0 +1,133 @@
+#include "http/master_link.h"
+
+#include <charconv>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "core/log.h"
+#include "core/status.h"
+
+namespace muster::http {
+namespace {
+
+using core::Failure;
+using Phase = ConnectionState::Phase;
+
+int CodeOf(const Head& head) {
+  int code = 0;
+  std::from_chars(head.second.data(), head.second.data() + head.second.size(), code);
+  return code;
+}
+
+}  // namespace
+
+MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::string& token)
+    : loop_(reactor.loop()),
+      endpoint_(master.ToString()),
+      fields_(absl::StrCat("Host: ", endpoint_, token.empty() ? "" : "\r\nAuthorization: Bearer ",
+                           token, "\r\n")),
+      id_(loop_.Random() | 1),
+      channel_(reactor, master) {}
+
+core::Pending MasterLink::Post(std::string_view route, const std::string& body,
+                               const SendOptions& options, core::Reply<std::string_view> reply) {
+  if (phase_ == Phase::kIdle) Enter(Phase::kConnecting);
+  auto exchange = std::make_shared<Channel::Exchange>();
+  exchange->lane = options.lane;
+  exchange->request =
+      absl::StrCat("POST ", std::string(kRoutePrefix).append(route), " HTTP/1.1\r\n", fields_,
+                   "Content-Length: ", body.size(), "\r\n\r\n", body);
+  if (options.progress != nullptr) *options.progress = exchange;
+  auto step = std::make_unique<core::Pending>();
+  *step = channel_.Send(
+      std::move(exchange), options.timeout,
+      [this, &step = *step, options, reply = std::move(reply)](Channel::Exchange& done) mutable {
+        const bool stranger = absl::IsInvalidArgument(done.error) ||
+                              (done.error.ok() && done.head.Field("server") != "muster");
+        if (!stranger) return std::move(reply)(Interpret(done, options.epoch));
+        step = Identify(done, options.timeout, std::move(reply));
+      });
+  return core::Pending([step = std::move(step)] {});
+}
+
+core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& exchange,
+                                                      core::Epoch asked) {
+  if (!exchange.error.ok()) {
+    Enter(Phase::kDisconnected,
+          absl::StrCat("cannot reach the master at ", endpoint_, ": ", exchange.error.message()));
+    return Failure{.status = absl::UnavailableError(detail_),
+                   .retry = Failure::Retry::kAfterPause,
+                   .maybe_applied = exchange.sent,
+                   .endpoint = endpoint_};
+  }
+  last_answer_ = loop_.Now();
+  Enter(Phase::kConnected);
+  if (const int code = CodeOf(exchange.head); code != kOk) {
+    if (code == kPreconditionFailed && asked == known_.epoch) Forget();
+    return Failure{
+        .status = FromRefusal(code, exchange.body),
+        .retry = code == kRequestTimeout ? Failure::Retry::kAfterPause : Failure::Retry::kNever,
+        .endpoint = endpoint_};
+  }
+  std::string_view body = exchange.body;
+  AnswerHeader header;
+  if (!Decode(body, header)) return Garbled();
+  if (header.epoch != known_.epoch) Forget();
+  known_ = {header.epoch, std::max(header.receipts, known_.receipts)};
+  return body;
+}
+
+void MasterLink::Forget() {
+  if (std::exchange(known_, {}).epoch == 0) return;
+  core::Log(LogLevel::kWarning,
+            "the master at " + endpoint_ + " was restarted: its keys and leases are gone");
+}
+
+// Something else answered. It is asked what it is, since the usual mistake is a scheme.
+core::Pending MasterLink::Identify(const Channel::Exchange& stranger, Duration timeout,
+                                   core::Reply<std::string_view> reply) {
+  const int code = CodeOf(stranger.head);
+  auto probe = std::make_shared<Channel::Exchange>();
+  probe->request = "GET /version HTTP/1.1\r\nHost: " + endpoint_ + "\r\nConnection: close\r\n\r\n";
+  return channel_.Send(
+      std::move(probe), timeout,
+      [this, code, reply = std::move(reply)](const Channel::Exchange& version) mutable {
+        std::string why = absl::StrCat(endpoint_, " is not a muster master: ");
+        if (absl::StrContains(version.body, "\"etcdserver\"")) {
+          absl::StrAppend(&why, "it is etcd, so write etcd://", endpoint_);
+        } else {
+          absl::StrAppend(&why, code == 0 ? "its answer is not HTTP" : "it answered HTTP ",
+                          code == 0 ? "" : std::to_string(code),
+                          ". If it is etcd with TLS, write etcd://", endpoint_);
+        }
+        Enter(Phase::kDisconnected, why);
+        // A gateway may have passed the request on, and may recover. A master that was there
+        // before may come back.
+        const bool passing = code >= 502 && code <= 504;
+        const bool retry = passing || last_answer_;
+        std::move(reply)(
+            Failure{.status = retry ? absl::UnavailableError(why) : absl::InvalidArgumentError(why),
+                    .retry = retry ? Failure::Retry::kAfterPause : Failure::Retry::kNever,
+                    .maybe_applied = passing,
+                    .endpoint = endpoint_});
+      });
+}
+
+Failure MasterLink::Garbled() const {
+  return {.status = absl::InternalError("cannot read the answer of the master at " + endpoint_),
+          .maybe_applied = true,
+          .endpoint = endpoint_};
+}
+
+void MasterLink::Enter(Phase phase, std::string detail) {
+  detail_ = std::move(detail);
+  if (std::exchange(phase_, phase) != phase && state_changed_) state_changed_();
+}
+
+ConnectionState MasterLink::state() const {
+  ConnectionState state{.phase = phase_, .endpoint = endpoint_, .detail = detail_};
+  if (last_answer_) state.silence = core::Elapsed(*last_answer_, loop_.Now());
+  return state;
+}
+
+}  // namespace muster::http

@@ -1,0 +1,128 @@
+#include "http/message.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/text.h"
+
+namespace muster::http {
+namespace {
+
+// Removes and returns what comes before `separator`, and removes that too.
+std::string_view Cut(std::string_view& text, char separator) {
+  const std::string_view front = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(front.size() + 1, text.size()));
+  return front;
+}
+
+std::string_view CutLine(std::string_view& text) {
+  std::string_view line = Cut(text, '\n');
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  return line;
+}
+
+bool HasControl(std::string_view text) {
+  return std::any_of(text.begin(), text.end(),
+                     [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
+}
+
+bool IsVisible(std::string_view text) {
+  return std::all_of(text.begin(), text.end(), [](char c) { return absl::ascii_isgraph(c); });
+}
+
+const char* Reason(int code) {
+  constexpr std::pair<int, const char*> kReasons[] = {
+      {kOk, "OK"},
+      {kBadRequest, "Bad Request"},
+      {kUnauthorized, "Unauthorized"},
+      {kForbidden, "Forbidden"},
+      {kNotFound, "Not Found"},
+      {kMethodNotAllowed, "Method Not Allowed"},
+      {kRequestTimeout, "Request Timeout"},
+      {kConflict, "Conflict"},
+      {kGone, "Gone"},
+      {kLengthRequired, "Length Required"},
+      {kPreconditionFailed, "Precondition Failed"},
+      {kContentTooLarge, "Content Too Large"},
+      {kPreconditionRequired, "Precondition Required"},
+      {kHeadTooLarge, "Request Header Fields Too Large"},
+      {kVersionNotSupported, "HTTP Version Not Supported"},
+      {kInsufficientStorage, "Insufficient Storage"}};
+  for (const auto& [known, reason] : kReasons) {
+    if (known == code) return reason;
+  }
+  return "Error";
+}
+
+}  // namespace
+
+std::string_view Head::Field(std::string_view name) const {
+  for (const auto& [known, value] : fields) {
+    if (known == name) return value;
+  }
+  return {};
+}
+
+std::optional<std::size_t> HeadSize(std::string_view input) {
+  input = input.substr(0, kMaxHeadBytes);
+  for (std::size_t at = input.find('\n'); at != std::string_view::npos;
+       at = input.find('\n', at + 1)) {
+    const std::string_view rest = input.substr(at + 1);
+    if (rest.starts_with('\n')) return at + 2;
+    if (rest.starts_with("\r\n")) return at + 3;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Head> ParseHead(std::string_view text) {
+  Head head;
+  std::string_view line = CutLine(text);
+  if (line.empty()) line = CutLine(text);  // Some clients end a body with an extra line end.
+  const bool printable = !HasControl(line);
+  head.first = Cut(line, ' ');
+  head.second = Cut(line, ' ');
+  head.third = line;
+  if (!printable || head.first.empty() || head.second.empty()) {
+    return absl::InvalidArgumentError("the first line is not HTTP");
+  }
+  bool has_length = false;
+  while (!(line = CutLine(text)).empty()) {
+    const bool well_formed = line.find(':') != std::string_view::npos && !HasControl(line);
+    std::string name = absl::AsciiStrToLower(core::ToAbsl(Cut(line, ':')));
+    if (!well_formed || name.empty() || !IsVisible(name)) {
+      return absl::InvalidArgumentError("a header is not \"Name: value\"");
+    }
+    const std::string_view value = core::ToStd(absl::StripAsciiWhitespace(core::ToAbsl(line)));
+    if (name == "content-length") {
+      const char* end = value.data() + value.size();
+      const auto [stop, error] = std::from_chars(value.data(), end, head.body_bytes);
+      if (std::exchange(has_length, true) || value.empty() || stop != end) {
+        return absl::InvalidArgumentError("Content-Length is not one number");
+      }
+      if (error != std::errc()) head.body_bytes = std::numeric_limits<std::size_t>::max();
+    }
+    head.fields.emplace_back(std::move(name), value);
+  }
+  return head;
+}
+
+Response Refusal(int code, const std::string& why) { return {.code = code, .body = why + "\n"}; }
+
+std::string Format(const Response& response, bool close, bool with_body) {
+  return absl::StrCat("HTTP/1.1 ", response.code, " ", Reason(response.code),
+                      "\r\nServer: muster\r\nContent-Type: ", response.type,
+                      "\r\nContent-Length: ", response.body.size(), "\r\n", response.fields,
+                      close ? "Connection: close\r\n\r\n" : "\r\n",
+                      with_body ? absl::string_view(response.body) : "");
+}
+
+absl::Status CheckToken(std::string_view token) {
+  if (token.size() <= 1'024 && IsVisible(token)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "a token is at most 1024 characters of visible ASCII, with no space or line end");
+}
+
+}  // namespace muster::http

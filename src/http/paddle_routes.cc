@@ -1,0 +1,90 @@
+#include "http/paddle_routes.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "http/wire.h"
+
+namespace muster::http {
+namespace {
+
+constexpr char kHealthEntry[] = R"("/healthy": "ok")";
+
+Response JsonResponse(int code, std::string body = "") {
+  return {.code = code, .body = std::move(body), .type = "application/json; charset=utf8"};
+}
+
+// As Python writes it, in ASCII. Nothing if it is not UTF-8.
+std::optional<std::string> JsonString(const std::string& text) {
+  try {
+    return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true);
+  } catch (const nlohmann::json::type_error&) {
+    return std::nullopt;
+  }
+}
+
+std::size_t Footprint(const std::string& key, const std::string& json) {
+  return 128 + key.size() + json.size();
+}
+
+}  // namespace
+
+Response HealthResponse() { return JsonResponse(kOk, std::string("{") + kHealthEntry + "}"); }
+
+PaddleRoutes::PaddleRoutes(memory::Engine& engine) : engine_(engine) {
+  entries_[kHealthTarget] = {added_++, kHealthEntry};
+}
+
+Response PaddleRoutes::Handle(const Request& request) {
+  const std::string& method = request.method();
+  if (method == "GET" || method == "HEAD") return Get(request.target());
+  if (method != "POST" && method != "PUT" && method != "DELETE") {
+    Response refusal = Refusal(kMethodNotAllowed, "use GET, PUT, POST or DELETE");
+    refusal.fields = "Allow: GET, HEAD, PUT, POST, DELETE\r\n";
+    return refusal;
+  }
+  if (request.target() == kHealthTarget) return Refusal(kForbidden, "/healthy cannot be changed");
+  return method == "DELETE" ? Delete(request.target()) : Put(request.target(), request.body);
+}
+
+Response PaddleRoutes::Get(const std::string& prefix) const {
+  std::vector<const Entry*> found;
+  for (auto next = entries_.lower_bound(prefix);
+       next != entries_.end() && next->first.starts_with(prefix); ++next) {
+    found.push_back(&next->second);
+  }
+  if (found.empty()) return JsonResponse(kNotFound);
+  std::sort(found.begin(), found.end(),
+            [](const Entry* a, const Entry* b) { return a->order < b->order; });
+  std::string body = "{";
+  for (const Entry* entry : found) body.append(body.size() > 1 ? ", " : "").append(entry->json);
+  return JsonResponse(kOk, std::move(body) + "}");
+}
+
+Response PaddleRoutes::Put(const std::string& key, const std::string& value) {
+  const std::optional<std::string> quoted_key = JsonString(key);
+  const std::optional<std::string> quoted_value = JsonString(value);
+  if (!quoted_key || !quoted_value) {
+    return Refusal(kBadRequest, "a key and its value must be UTF-8, since GET returns JSON");
+  }
+  std::string json = *quoted_key + ": " + *quoted_value;
+  const auto old = entries_.find(key);
+  const bool fresh = old == entries_.end();
+  const absl::Status room =
+      engine_.Reserve(Footprint(key, json), fresh ? 0 : Footprint(key, old->second.json));
+  if (!room.ok()) return ToRefusal(room);
+  entries_[key] = {fresh ? added_++ : old->second.order, std::move(json)};
+  return JsonResponse(kOk);
+}
+
+Response PaddleRoutes::Delete(const std::string& key) {
+  const auto deleted = entries_.extract(key);
+  if (deleted.empty()) return JsonResponse(kNotFound);
+  engine_.Release(Footprint(key, deleted.mapped().json));
+  return JsonResponse(kOk);
+}
+
+}  // namespace muster::http

@@ -1,0 +1,101 @@
+#include "http/reactor.h"
+
+#include <event2/event.h>
+#include <event2/thread.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include "http/socket.h"
+
+namespace muster::http {
+namespace {
+
+void DoNothing(evutil_socket_t /*fd*/, short /*what*/, void* /*context*/) {}
+
+// libevent ends the process if it cannot open the few that it needs.
+bool HasSpareDescriptors() {
+  std::array<Socket, 6> spares;
+  return std::all_of(spares.begin(), spares.end(), [](Socket& spare) {
+    spare = Socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    return static_cast<bool>(spare);
+  });
+}
+
+event_base* NewBase() {
+  static const bool threads = evthread_use_pthreads() == 0;
+  event_config* config = threads && HasSpareDescriptors() ? event_config_new() : nullptr;
+  if (config == nullptr) return nullptr;
+  event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_PRECISE_TIMER);
+  event_base* base = event_base_new_with_config(config);
+  event_config_free(config);
+  return base;
+}
+
+}  // namespace
+
+absl::StatusOr<Reactor::WithLoop> Reactor::Start() {
+  event_base* base = NewBase();
+  if (base == nullptr) return absl::ResourceExhaustedError("too many open files to start");
+  auto* reactor = new Reactor(base);
+  auto loop = core::Loop::Create(std::unique_ptr<Reactor>(reactor));
+  loop->Run([&] { reactor->loop_ = loop.get(); });
+  return WithLoop{std::move(loop), reactor};
+}
+
+Reactor::Reactor(event_base* base)
+    : base_(base),
+      alarm_(event_new(base, -1, 0, DoNothing, nullptr)),
+      wake_(event_new(base, -1, 0, DoNothing, nullptr)) {}
+
+Reactor::~Reactor() {
+  event_free(alarm_);
+  event_free(wake_);
+  event_base_free(base_);
+}
+
+core::Pending Reactor::While(int fd, Readiness readiness, std::function<void()> handler) {
+  struct Ticket {
+    Reactor* reactor;
+    std::uint64_t id;
+  };
+  auto ticket = std::make_unique<Ticket>(Ticket{this, added_++});
+  handlers_.emplace(ticket->id, std::move(handler));
+  event* watch = event_new(
+      base_, fd, EV_PERSIST | (readiness == Readiness::kReadable ? EV_READ : EV_WRITE),
+      [](evutil_socket_t /*fd*/, short /*what*/, void* context) {
+        const auto* fired = static_cast<const Ticket*>(context);
+        fired->reactor->ready_.push_back(fired->id);
+      },
+      ticket.get());
+  event_add(watch, nullptr);
+  return core::Pending([this, watch, ticket = std::move(ticket)] {
+    event_free(watch);
+    handlers_.erase(ticket->id);
+  });
+}
+
+void Reactor::Wait(core::TimePoint until) {
+  using std::chrono::microseconds;
+  const auto left = std::chrono::ceil<microseconds>(until - std::chrono::steady_clock::now());
+  const auto wait = std::clamp<microseconds>(left, microseconds(0), std::chrono::hours(1)).count();
+  const timeval limit{.tv_sec = wait / 1'000'000, .tv_usec = wait % 1'000'000};
+  event_add(alarm_, &limit);
+  event_base_loop(base_, EVLOOP_ONCE);
+}
+
+void Reactor::Dispatch() {
+  for (const std::uint64_t id : std::exchange(ready_, {})) {
+    const auto found = handlers_.find(id);
+    if (found == handlers_.end()) continue;
+    const std::function<void()> handler = found->second;  // It may cancel itself.
+    handler();
+  }
+}
+
+void Reactor::Wake() { event_active(wake_, 0, 0); }
+
+}  // namespace muster::http

@@ -1,0 +1,43 @@
+#include "http/users.h"
+
+#include <utility>
+
+namespace muster::http {
+namespace {
+
+// Covers a client that is reconnecting, and Paddle's pause of half a second.
+constexpr Duration kGrace{2'000};
+constexpr Duration kSweepEvery{5'000};
+
+}  // namespace
+
+Users::Users(core::Loop& loop, const memory::Engine& engine) : loop_(loop), engine_(engine) {
+  Sweep();
+}
+
+void Users::Saw(std::uint64_t client, std::weak_ptr<const void> connection) {
+  User& user = users_[client];
+  user.seen = loop_.Now();
+  user.connections.insert(std::move(connection));
+}
+
+std::size_t Users::CountPresent() {
+  std::size_t present = 0;
+  for (auto next = users_.begin(); next != users_.end();) {
+    User& user = next->second;
+    std::erase_if(user.connections, [](const auto& connection) { return connection.expired(); });
+    std::erase_if(user.leases, [this](LeaseId lease) { return !engine_.HasLease(lease); });
+    const bool active = core::Later(user.seen, kGrace) > loop_.Now() || !user.connections.empty() ||
+                        !user.leases.empty();
+    present += active && !user.left ? 1 : 0;
+    next = active ? std::next(next) : users_.erase(next);
+  }
+  return present;
+}
+
+void Users::Sweep() {
+  CountPresent();
+  sweep_ = loop_.After(kSweepEvery, [this] { Sweep(); });
+}
+
+}  // namespace muster::http

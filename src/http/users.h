@@ -1,0 +1,48 @@
+// Who still needs the master.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <unordered_map>
+
+#include "core/loop.h"
+#include "memory/engine.h"
+
+namespace muster::http {
+
+// It lives on the loop.
+class Users {
+ public:
+  // Paddle's clients have no identity and poll, so they count as one that is there while it asks.
+  static constexpr std::uint64_t kPaddle = 0;
+
+  Users(core::Loop& loop, const memory::Engine& engine);
+  Users(const Users&) = delete;
+  Users& operator=(const Users&) = delete;
+
+  void Saw(std::uint64_t client, std::weak_ptr<const void> connection = {});
+  void Holds(std::uint64_t client, LeaseId lease) { users_[client].leases.insert(lease); }
+  void Left(std::uint64_t client) { users_[client].left = true; }
+
+  // Also forgets those who are done.
+  std::size_t CountPresent();
+
+ private:
+  struct User {
+    core::TimePoint seen{};
+    std::set<std::weak_ptr<const void>, std::owner_less<>> connections{};
+    std::set<LeaseId> leases{};
+    bool left = false;  // Final: a request that it gave up on may still arrive.
+  };
+
+  void Sweep();
+
+  core::Loop& loop_;
+  const memory::Engine& engine_;
+  std::unordered_map<std::uint64_t, User> users_;
+  core::Pending sweep_;
+};
+
+}  // namespace muster::http
