@@ -5,12 +5,14 @@ add_executable(muster_cli
   exit_code.cc
   health.cc
   help.cc
+  hosting.cc
   invocation.cc
   json.cc
   keys.cc
   main.cc
   output.cc
   parser.cc
+  serve.cc
   signals.cc
   watch.cc)
 find_package(CLI11 CONFIG REQUIRED)

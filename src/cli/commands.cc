@@ -8,6 +8,7 @@ Command DelCommand();
 Command CasCommand();
 Command WatchCommand();
 Command HealthCommand();
+Command ServeCommand();
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
@@ -17,12 +18,13 @@ std::vector<Command> AllCommands() {
   commands.push_back(CasCommand());
   commands.push_back(WatchCommand());
   commands.push_back(HealthCommand());
+  commands.push_back(ServeCommand());
   return commands;
 }
 
 std::vector<Option> SharedOptions() {
   return {
-      {"master", "URL", "The store: etcd://host:2379,...[/dir] (or MUSTER_MASTER)"},
+      {"master", "URL", "etcd://host:2379,...[/dir], or host:port (or MUSTER_MASTER)"},
       {"endpoints", "LIST", "etcd's endpoints, instead of --master (or ETCDCTL_ENDPOINTS)"},
       {"timeout", "D", "The longest to wait: 30, 30s, 500ms or 1m30s"},
       {"cacert", "FILE", "Use TLS, and trust this authority (or ETCDCTL_CACERT)"},

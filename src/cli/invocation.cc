@@ -1,17 +1,24 @@
 #include "cli/invocation.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "cli/exit_code.h"
+#include "cli/hosting.h"
+#include "core/log.h"
+#include "core/status.h"
 #include "core/text.h"
 #include "muster/connect.h"
 #include "muster/log.h"
 
 namespace muster::cli {
 namespace {
+
+constexpr int kPeersWithinUsualLimit = 64;
 
 absl::StatusOr<LogLevel> ParseLogLevel(const std::string& text) {
   const std::string name = absl::AsciiStrToLower(text);
@@ -43,6 +50,14 @@ EtcdOptions SecurityFlags(const Arguments& arguments) {
   const bool any_set = !(tls.ca_file + tls.cert_file + tls.key_file + tls.server_name).empty();
   if (any_set || arguments.Find("insecure-transport") == "false") options.tls = tls;
   return options;
+}
+
+ConnectOptions ConnectFlags(const Arguments& arguments) {
+  const EtcdOptions flags = SecurityFlags(arguments);
+  return {.tls = flags.tls,
+          .user = flags.user,
+          .password = flags.password,
+          .token = TokenFromEnvironment()};
 }
 
 }  // namespace
@@ -77,7 +92,7 @@ absl::StatusOr<Store> Invocation::OpenStore() {
   if (store_) return *store_;
   const std::optional<std::string> url = MasterUrl();
   if (!url || NamesEtcd(*url)) return OpenEtcd();
-  absl::StatusOr<Store> store = Connect(*url);
+  absl::StatusOr<Store> store = Connect(*url, ConnectFlags(arguments_));
   if (store.ok()) store_ = *store;
   return store;
 }
@@ -97,15 +112,47 @@ absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
   if (!options.ok()) return options.status();
   if (options->endpoints.empty()) {
     return absl::InvalidArgumentError(
-        "no store is named: give --master etcd://HOST:2379, or set MUSTER_MASTER");
+        "no store is named: give --master etcd://HOST:2379 or HOST:PORT, or set MUSTER_MASTER");
   }
   absl::StatusOr<RetryingEtcdClient> client = RetryingEtcdClient::Create(*options);
   if (client.ok()) store_ = etcd_ = *client;
   return client;
 }
 
-void Invocation::CloseStore() {
+absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max_peers) {
+  if (store_) return *store_;
+  const std::optional<std::string> url = MasterUrl();
+  const char* variable = std::getenv("ETCDCTL_ENDPOINTS");
+  const bool has_endpoints =
+      arguments_.Find("endpoints") || (variable != nullptr && *variable != '\0');
+  if (url ? NamesEtcd(*url) : has_endpoints) return OpenEtcd();
+  // Most likely a variable that is not set. Every node would wait on a master of its own.
+  if (url == "") return absl::InvalidArgumentError("--master is empty");
+
+  // Before a master starts, since it sizes itself by the limit.
+  if (max_peers > kPeersWithinUsualLimit) RaiseDescriptorLimit();
+  absl::StatusOr<JobStore> opened = JobStore::Open({.url = url.value_or(""),
+                                                    .alone = max_peers == 1,
+                                                    .host = arguments_.Text("host"),
+                                                    .connect = ConnectFlags(arguments_),
+                                                    .call = call_});
+  if (!opened.ok()) return opened.status();
+  job_store_ = *std::move(opened);
+  store_ = job_store_->store();
+  if (hosts_store() && !url) ShowJoinCommand(*job_store_, command, arguments_);
+  return *store_;
+}
+
+void Invocation::CloseStore(int exit_code) {
   if (store_) store_->Close();
+  if (!hosts_store()) return;
+  // Long enough for nodes that started a little later to reach their own timeouts.
+  constexpr Duration kGrace{3'000};
+  CallOptions call = call_;
+  if (call.timeout)
+    call.timeout = exit_code == kExitTimedOut ? kGrace : std::max(*call.timeout, kGrace);
+  const absl::Status drained = job_store_->Close(call);
+  if (!drained.ok()) core::Log(LogLevel::kWarning, core::MessageOf(drained));
 }
 
 }  // namespace muster::cli

@@ -4,9 +4,11 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "cli/arguments.h"
+#include "muster/connect.h"
 #include "muster/etcd_client.h"
 #include "muster/store.h"
 
@@ -27,8 +29,13 @@ class Invocation {
   absl::StatusOr<Store> OpenStore();
   // The same store, or an error if it is not etcd.
   absl::StatusOr<RetryingEtcdClient> OpenEtcd();
-  // main calls this once the command has returned, so that its receipts leave the store.
-  void CloseStore();
+  // The store for a node of a job, which `command` joins. This process may host it, and if none is
+  // named it does, and shows how the others join. Calling it again gives the same store.
+  absl::StatusOr<Store> OpenJobStore(std::string_view command, int max_peers);
+  bool hosts_store() const { return job_store_ && job_store_->is_host(); }
+  // main calls this once the command has returned, so that its receipts leave the store. A host
+  // goes on serving until the others are done.
+  void CloseStore(int exit_code);
 
  private:
   Invocation() = default;
@@ -39,6 +46,7 @@ class Invocation {
   Arguments arguments_;
   CallOptions call_;
   std::size_t max_request_bytes_ = EtcdOptions{}.max_request_bytes;
+  std::optional<JobStore> job_store_;
   std::optional<Store> store_;
   std::optional<RetryingEtcdClient> etcd_;
 };

@@ -44,7 +44,7 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_tok
   absl::StatusOr<Invocation> invocation = Invocation::Create(std::move(line->arguments), stop);
   if (!invocation.ok()) return invocation.status();
   absl::StatusOr<int> result = line->command->run(*invocation);
-  invocation->CloseStore();
+  invocation->CloseStore(result.ok() ? *result : ExitCodeFor(result.status()));
   return result;
 }
 

@@ -1,1 +1,1 @@
-target_sources(muster PRIVATE connect.cc)
+target_sources(muster PRIVATE connect.cc job_store.cc url.cc)

@@ -2,23 +2,35 @@
 
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "core/text.h"
+#include "connect/url.h"
+#include "http/http_backend.h"
+#include "muster/memory_store.h"
 
 namespace muster {
 
 absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& options) {
-  if (!absl::StartsWithIgnoreCase(absl::StripAsciiWhitespace(core::ToAbsl(url)), "etcd://")) {
-    return absl::InvalidArgumentError("a store's URL begins with etcd://");
+  using Scheme = StoreUrl::Scheme;
+  const auto parsed = ParseStoreUrl(url);
+  if (!parsed.ok()) return parsed.status();
+  if (parsed->scheme == Scheme::kEtcd) {
+    auto client = RetryingEtcdClient::Create({.endpoints = {std::string(url)},
+                                              .retry = options.retry,
+                                              .tls = options.tls,
+                                              .user = options.user,
+                                              .password = options.password});
+    if (!client.ok()) return client.status();
+    return Store(*std::move(client));
   }
-  auto client = RetryingEtcdClient::Create({.endpoints = {std::string(url)},
-                                            .retry = options.retry,
-                                            .tls = options.tls,
-                                            .user = options.user,
-                                            .password = options.password});
-  if (!client.ok()) return client.status();
-  return Store(*std::move(client));
+  if (options.tls || !options.user.empty() || !options.password.empty()) {
+    return absl::InvalidArgumentError(
+        "TLS and login are only for a store that begins with etcd://");
+  }
+  const absl::StatusOr<Store> store =
+      parsed->scheme == Scheme::kMemory
+          ? MakeMemoryStore().WithRetry(options.retry)
+          : http::MakeHttpStore(parsed->master, options.token, options.retry);
+  if (!store.ok()) return store.status();
+  return store->WithDirectory(parsed->directory);
 }
 
 }  // namespace muster

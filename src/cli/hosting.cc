@@ -1,0 +1,48 @@
+#include "cli/hosting.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "cli/output.h"
+
+namespace muster::cli {
+
+std::string TokenFromEnvironment() {
+  const char* token = std::getenv("MUSTER_TOKEN");
+  return token == nullptr ? "" : std::string(absl::StripAsciiWhitespace(token));
+}
+
+void RaiseDescriptorLimit() {
+  // Enough for the largest job. Some programs, which may inherit it, loop up to the limit.
+  constexpr rlim_t kEnough = 1 << 18;
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = std::max(files.rlim_cur, std::min(files.rlim_max, kEnough));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+void ShowJoinCommand(const JobStore& job_store, std::string_view command,
+                     const Arguments& arguments) {
+  std::vector<std::string> argv = {program_invocation_name, std::string(command), "--master",
+                                   job_store.url()};
+  std::string own;
+  for (const auto& [name, value] : arguments.values) {
+    if (name == "name" || name == "value" || name == "node-rank" || name == "host") {
+      own += (own.empty() ? ", each with its own --" : ", --") + name;
+    } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false") {
+      argv.push_back("--" + name + "=" + value);
+    } else {
+      argv.insert(argv.end(), {"--" + name, value});
+    }
+  }
+  if (!arguments.program.empty()) argv.emplace_back("--");
+  argv.insert(argv.end(), arguments.program.begin(), arguments.program.end());
+  Tell("run this on the other nodes" + own + ":\n\n  " + job_store.JoinCommand(argv) + "\n");
+}
+
+}  // namespace muster::cli

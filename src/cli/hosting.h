@@ -1,0 +1,22 @@
+// What the commands that may host the embedded master share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "cli/arguments.h"
+#include "muster/connect.h"
+
+namespace muster::cli {
+
+// MUSTER_TOKEN, without the line end that a secret read from a file often has.
+std::string TokenFromEnvironment();
+
+// A master needs two or three descriptors for each node, and the usual soft limit is 1,024.
+void RaiseDescriptorLimit();
+
+// Writes to stderr, and not to the log, how to start `command` on the other nodes.
+void ShowJoinCommand(const JobStore& job_store, std::string_view command,
+                     const Arguments& arguments);
+
+}  // namespace muster::cli

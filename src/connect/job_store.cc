@@ -1,0 +1,149 @@
+#include <openssl/rand.h>
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "absl/random/random.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "connect/url.h"
+#include "core/log.h"
+#include "core/status.h"
+#include "http/dialer.h"
+#include "muster/connect.h"
+
+namespace muster {
+namespace {
+
+using Addresses = std::vector<http::Address>;
+using Hosting = std::optional<HttpStoreServer>;
+using Clock = std::chrono::steady_clock;
+
+absl::StatusOr<std::string> FreshToken() {
+  unsigned char bytes[16];
+  if (RAND_bytes(bytes, sizeof bytes) != 1)
+    return absl::InternalError("no random bytes for a token");
+  return absl::BytesToHexString({reinterpret_cast<const char*>(bytes), sizeof bytes});
+}
+
+std::string ShellWord(const std::string& word) {
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("%+,-./:=@_").find(c) != std::string::npos;
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return word;
+  return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
+}
+
+// A scheduler may start a node before its name is known, even to itself. Until it is, nobody can
+// tell who hosts.
+absl::StatusOr<Addresses> AwaitAddresses(const http::HostPort& master,
+                                         const JobStoreOptions& options) {
+  constexpr Duration kCheckEvery{20};
+  constexpr Duration kAskEvery{500};
+  if (const auto numeric = http::ParseNumeric(master)) return Addresses{*numeric};
+  const core::TimePoint deadline =
+      core::Later(Clock::now(), options.call.timeout.value_or(options.connect.retry.total_timeout));
+  std::string trouble = "no answer from the name server about " + master.host;
+  core::LogThrottle log;
+  core::Pending lookup;
+  std::future<absl::StatusOr<Addresses>> answer;
+  for (core::TimePoint next_lookup = Clock::now(); Clock::now() < deadline;) {
+    if (options.call.stop.stop_requested()) return core::StoppedError();
+    if (!answer.valid() && Clock::now() >= next_lookup) {
+      std::promise<absl::StatusOr<Addresses>> promise;
+      answer = promise.get_future();
+      lookup = http::ResolveAside(master, [promise = std::move(promise)](auto addresses) mutable {
+        promise.set_value(std::move(addresses));
+      });
+    }
+    if (!answer.valid()) {
+      std::this_thread::sleep_for(kCheckEvery);
+    } else if (answer.wait_for(kCheckEvery) == std::future_status::ready) {
+      absl::StatusOr<Addresses> addresses = answer.get();
+      if (addresses.ok()) return addresses;
+      trouble = core::MessageOf(addresses.status());
+      log.Log(Clock::now(), LogLevel::kWarning, trouble + "; retrying");
+      next_lookup = Clock::now() + kAskEvery;
+    }
+  }
+  return core::MarkUnreachable(absl::DeadlineExceededError("timed out: " + trouble));
+}
+
+absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const JobStoreOptions& options) {
+  const absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options);
+  if (!addresses.ok()) return addresses.status();
+  const auto is_local = [](const http::Address& address) { return address.IsLocal(); };
+  if (std::none_of(addresses->begin(), addresses->end(), is_local)) return Hosting();
+
+  // The port is the lock. Linux may refuse both of two that listen at the same instant, so a
+  // refusal is believed only when it is repeated.
+  constexpr int kTries = 4;
+  absl::BitGen random;
+  for (int tries = 1;; ++tries) {
+    auto server =
+        HttpStoreServer::Start({.listen = master.ToString(), .token = options.connect.token});
+    if (server.ok()) return Hosting(*std::move(server));
+    if (!absl::IsAlreadyExists(server.status())) return server.status();
+    if (tries == kTries) return Hosting();
+    std::this_thread::sleep_for(std::chrono::microseconds(absl::Uniform(random, 200, 3'000)));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
+  std::string url = options.url.empty() && options.alone ? "memory://" : options.url;
+  ConnectOptions connect = options.connect;
+  Hosting server;
+  if (url.empty()) {
+    const absl::StatusOr<std::string> token = FreshToken();
+    if (!token.ok()) return token.status();
+    connect.token = *token;
+    std::string host = options.host.empty() ? http::OutwardAddress() : options.host;
+    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+    auto started =
+        HttpStoreServer::Start({.listen = http::HostPort{host, 0}.ToString(), .token = *token});
+    if (!started.ok()) return started.status();
+    url = started->url();
+    server = *std::move(started);
+  }
+  absl::StatusOr<Store> store = Connect(url, connect);
+  if (!store.ok()) return store.status();
+  const StoreUrl parsed = *ParseStoreUrl(url);
+  if (parsed.scheme == StoreUrl::Scheme::kMemory && !options.alone) {
+    return absl::InvalidArgumentError("other nodes cannot reach memory://, so it suits only one");
+  }
+  if (parsed.scheme == StoreUrl::Scheme::kHttp && !server) {
+    absl::StatusOr<Hosting> hosting = HostIfOurs(parsed.master, options);
+    if (!hosting.ok()) return hosting.status();
+    server = *std::move(hosting);
+  }
+  if (server) core::Log(LogLevel::kInfo, "hosting the master at " + server->url());
+  return JobStore(*std::move(store), std::move(url), std::move(connect.token), std::move(server));
+}
+
+JobStore::JobStore(Store store, std::string url, std::string token, Hosting server)
+    : server_(std::move(server)),
+      store_(std::move(store)),
+      url_(std::move(url)),
+      token_(std::move(token)) {}
+
+std::string JobStore::JoinCommand(const std::vector<std::string>& argv) const {
+  std::string command = token_.empty() ? "" : "MUSTER_TOKEN=" + ShellWord(token_);
+  for (const std::string& word : argv) {
+    absl::StrAppend(&command, command.empty() ? "" : " ", ShellWord(word));
+  }
+  return command;
+}
+
+absl::Status JobStore::Close(const CallOptions& options) {
+  store_.Close();
+  return server_ ? server_->Drain(options) : absl::OkStatus();
+}
+
+}  // namespace muster

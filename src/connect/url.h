@@ -1,0 +1,22 @@
+// A store's URL, as people type it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "http/address.h"
+
+namespace muster {
+
+struct StoreUrl {
+  enum class Scheme { kEtcd, kHttp, kMemory };
+
+  Scheme scheme = Scheme::kHttp;
+  http::HostPort master{};  // For kHttp.
+  std::string directory{};  // Not for kEtcd, whose client reads the whole URL itself.
+};
+
+absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text);
+
+}  // namespace muster
