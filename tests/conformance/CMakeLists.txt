@@ -1,0 +1,1 @@
+muster_test(conformance SOURCES equivalence_test.cc requests_test.cc watches_test.cc)
