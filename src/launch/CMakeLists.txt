@@ -1,0 +1,5 @@
+target_sources(muster PRIVATE
+  container.cc
+  files.cc
+  process_group.cc
+  spawn.cc)

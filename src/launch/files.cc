@@ -1,0 +1,125 @@
+#include "launch/files.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "core/text.h"
+
+namespace muster::launch {
+
+Fd::~Fd() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::Status SystemError(int error, const std::string& what) {
+  const bool exhausted = error == ENOMEM || error == EMFILE || error == ENFILE || error == EAGAIN ||
+                         error == ENOSPC || error == EDQUOT;
+  return {exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
+          what + ": " + std::generic_category().message(error)};
+}
+
+absl::StatusOr<Fd> Duplicate(int fd) {
+  Fd copy(fcntl(fd, F_DUPFD_CLOEXEC, 3));
+  if (const int error = errno; !copy) {
+    return SystemError(error, "cannot use descriptor " + std::to_string(fd));
+  }
+  return copy;
+}
+
+absl::StatusOr<Pipe> MakePipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return SystemError(errno, "cannot make a pipe");
+  const Pipe first{Fd(ends[0]), Fd(ends[1])};
+  absl::StatusOr<Fd> read = Duplicate(first.read.get());
+  if (!read.ok()) return read.status();
+  absl::StatusOr<Fd> write = Duplicate(first.write.get());
+  if (!write.ok()) return write.status();
+  return Pipe{*std::move(read), *std::move(write)};
+}
+
+absl::Status MakeFolders(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (mkdir(folder.c_str(), 0777) == 0) continue;
+    const int error = errno;
+    struct stat existing {};
+    if (stat(folder.c_str(), &existing) == 0 && S_ISDIR(existing.st_mode)) continue;
+    return SystemError(error == EEXIST ? ENOTDIR : error,
+                       "cannot make the folder " + core::Quote(folder));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Fd> OpenFile(const std::string& path, int flags) {
+  const std::size_t slash = path.rfind('/');
+  if ((flags & O_CREAT) != 0 && slash != std::string::npos && slash != 0) {
+    if (absl::Status made = MakeFolders(path.substr(0, slash)); !made.ok()) return made;
+  }
+  const Fd file(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
+  if (const int error = errno; !file) {
+    const absl::Status status = SystemError(error, "cannot open " + core::Quote(path));
+    return error == EEXIST ? absl::AlreadyExistsError(status.message()) : status;
+  }
+  fcntl(file.get(), F_SETFL, flags & O_APPEND);
+  return Duplicate(file.get());
+}
+
+int WriteAll(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd writable{.fd = fd, .events = POLLOUT, .revents = 0};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+absl::Status WriteNewFile(const std::string& path, std::string_view bytes) {
+  const absl::StatusOr<Fd> file = OpenFile(path, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.ok()) return file.status();
+  const int error = WriteAll(file->get(), bytes);
+  return error == 0 ? absl::OkStatus() : SystemError(error, "cannot write " + core::Quote(path));
+}
+
+absl::StatusOr<LogChunk> ReadFilePart(const std::string& path, std::int64_t offset,
+                                      std::size_t max_bytes) {
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) {
+    return absl::NotFoundError("there is no file " + core::Quote(path));
+  }
+  const absl::StatusOr<Fd> file = OpenFile(path, O_RDONLY);
+  if (!file.ok()) return file.status();
+  struct stat about {};
+  if (fstat(file->get(), &about) != 0 || !S_ISREG(about.st_mode)) {
+    return absl::FailedPreconditionError(core::Quote(path) + " is not a regular file");
+  }
+  const std::int64_t size = about.st_size;
+  const std::int64_t start = std::clamp<std::int64_t>(offset < 0 ? size + offset : offset, 0, size);
+  std::string text(std::min<std::uint64_t>(max_bytes, size - start), '\0');
+  const ssize_t got = pread(file->get(), text.data(), text.size(), start);
+  if (const int error = errno; got < 0) {
+    return SystemError(error, "cannot read " + core::Quote(path));
+  }
+  text.resize(got);
+  return LogChunk{.text = std::move(text), .next_offset = start + got};
+}
+
+std::string_view LastLines(std::string_view text, std::size_t max_bytes) {
+  if (text.size() <= max_bytes) return text;
+  const std::size_t cut = text.size() - max_bytes;
+  const std::size_t newline = text.find('\n', cut - 1);
+  return text.substr(newline < text.size() - 1 ? newline + 1 : cut);
+}
+
+}  // namespace muster::launch

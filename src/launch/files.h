@@ -1,0 +1,61 @@
+// Descriptors and files, with errors that name the path.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "muster/container.h"
+
+namespace muster::launch {
+
+// Owns a descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Fd();
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+struct Pipe {
+  Fd read{}, write{};
+};
+
+// "<what>: <the system's text for `error`>", as FailedPrecondition or ResourceExhausted.
+absl::Status SystemError(int error, const std::string& what);
+
+// Everything below is close-on-exec, and never takes the place of a closed standard stream.
+absl::StatusOr<Fd> Duplicate(int fd);
+absl::StatusOr<Pipe> MakePipe();
+// `flags` as for open(2). With O_CREAT the folders are made too. A FIFO does not make it wait.
+absl::StatusOr<Fd> OpenFile(const std::string& path, int flags);
+
+absl::Status MakeFolders(const std::string& path);
+
+// Returns 0 or an errno. It waits for a non-blocking descriptor too.
+int WriteAll(int fd, std::string_view bytes);
+// AlreadyExists rather than overwrite a file.
+absl::Status WriteNewFile(const std::string& path, std::string_view bytes);
+
+// A negative offset counts from the end.
+absl::StatusOr<LogChunk> ReadFilePart(const std::string& path, std::int64_t offset,
+                                      std::size_t max_bytes);
+
+// The last lines of `text` that fit in `max_bytes`, or the end of one that does not.
+std::string_view LastLines(std::string_view text, std::size_t max_bytes);
+
+}  // namespace muster::launch
