@@ -21,7 +21,7 @@ namespace {
 
 // If a standard stream is closed, this keeps a socket from taking its number. The stand-in is
 // opened for the other direction, so that using the stream still fails.
-[[gnu::no_sanitize("address", "thread", "undefined")]] void ReserveStandardStreams() {
+__attribute__((no_sanitize("address", "thread", "undefined"))) void ReserveStandardStreams() {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
   }
