@@ -75,22 +75,23 @@ absl::StatusOr<Addresses> AwaitAddresses(const http::HostPort& master,
 }
 
 absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const JobStoreOptions& options) {
-  const absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options);
+  absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options);
   if (!addresses.ok()) return addresses.status();
-  const auto is_local = [](const http::Address& address) { return address.IsLocal(); };
-  if (std::none_of(addresses->begin(), addresses->end(), is_local)) return Hosting();
+  std::erase_if(*addresses, [](const http::Address& address) { return !address.IsLocal(); });
+  if (addresses->empty()) return Hosting();
 
   // The port is the lock. Linux may refuse both of two that listen at the same instant, so a
-  // refusal is believed only when it is repeated.
-  constexpr int kTries = 4;
+  // refusal is believed only once somebody answers, or it has been repeated.
+  constexpr int kTries = 10;
   absl::BitGen random;
   for (int tries = 1;; ++tries) {
+    if (std::any_of(addresses->begin(), addresses->end(), http::Answers)) return Hosting();
     auto server =
         HttpStoreServer::Start({.listen = master.ToString(), .token = options.connect.token});
     if (server.ok()) return Hosting(*std::move(server));
     if (!absl::IsAlreadyExists(server.status())) return server.status();
     if (tries == kTries) return Hosting();
-    std::this_thread::sleep_for(std::chrono::microseconds(absl::Uniform(random, 200, 3'000)));
+    std::this_thread::sleep_for(std::chrono::microseconds(absl::Uniform(random, 200, 10'000)));
   }
 }
 

@@ -1,5 +1,7 @@
 #include "http/dialer.h"
 
+#include <poll.h>
+
 #include <cerrno>
 #include <memory>
 #include <mutex>
@@ -13,6 +15,25 @@ namespace {
 
 // For an address that is not the name's last.
 constexpr Duration kPatiencePerAddress{1'500};
+
+// These two return 0 or an errno.
+int StartConnecting(Socket& into, const Address& address) {
+  into = Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (into && connect(into.fd(), address.raw(), address.size) == 0) return 0;
+  return errno == EINPROGRESS ? 0 : errno;
+}
+
+int FinishConnecting(const Socket& writable, const Address& address) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(writable.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) return error;
+  if (LocalEndOf(writable).Numeric().ToString() != address.Numeric().ToString()) return 0;
+  // With no listener yet, TCP can connect a socket to itself, and it then holds the port.
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  setsockopt(writable.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  return ECONNREFUSED;
+}
 
 class Dialer : public std::enable_shared_from_this<Dialer> {
  public:
@@ -38,12 +59,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
  private:
   void TryNext() {
     step_.Cancel();
-    const Address& address = addresses_[tried_++];
-    socket_ =
-        Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!socket_ ||
-        (connect(socket_.fd(), address.raw(), address.size) != 0 && errno != EINPROGRESS)) {
-      const int error = errno;
+    if (const int error = StartConnecting(socket_, addresses_[tried_++]); error != 0) {
       timer_ = reactor_.loop().Soon([this, error] { Failed(error); });
       return;
     }
@@ -53,16 +69,8 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
   }
 
   void Connected() {
-    int error = 0;
-    socklen_t size = sizeof error;
-    getsockopt(socket_.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+    const int error = FinishConnecting(socket_, addresses_[tried_ - 1]);
     if (error != 0) return Failed(error);
-    // With no listener yet, TCP can connect a socket to itself, and it then holds the port.
-    if (LocalEndOf(socket_).Numeric().ToString() == addresses_[tried_ - 1].Numeric().ToString()) {
-      const linger at_once{.l_onoff = 1, .l_linger = 0};
-      setsockopt(socket_.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-      return Failed(ECONNREFUSED);
-    }
     Finish(std::move(socket_));
   }
 
@@ -92,6 +100,14 @@ core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done) {
   auto dialer = std::make_shared<Dialer>(reactor, std::move(done));
   dialer->Start(where);
   return core::Pending([dialer = std::move(dialer)] {});
+}
+
+bool Answers(const Address& local) {
+  constexpr int kPatienceMillis = 500;
+  Socket probe;
+  if (StartConnecting(probe, local) != 0) return false;
+  pollfd wanted{.fd = probe.fd(), .events = POLLOUT, .revents = 0};
+  return poll(&wanted, 1, kPatienceMillis) == 1 && FinishConnecting(probe, local) == 0;
 }
 
 core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done) {

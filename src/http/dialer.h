@@ -13,6 +13,9 @@ namespace muster::http {
 // addresses. It has no deadline of its own. On the loop.
 core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done);
 
+// Whether something accepts a connection at an address of this machine. It blocks, but briefly.
+bool Answers(const Address& local);
+
 // As Resolve, on a thread of its own, which `done` runs on unless this is cancelled first.
 // Cancelling waits for a running `done`, and never for the name server.
 core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done);

@@ -70,7 +70,7 @@ void WatchPoller::Poll() {
   const SendOptions options{.timeout = std::min(timeout, kForever - call.wait) + call.wait,
                             .epoch = any_created ? epoch_ : link_.known().epoch,
                             .lane = Lane::kPolls};
-  poll_ = link_.Ask(call, options, [this, ids](core::Outcome<PollAnswer> outcome) {
+  poll_ = link_.Ask(call, options, [this, ids, any_created](core::Outcome<PollAnswer> outcome) {
     PollSoon();
     auto* answer = std::get_if<PollAnswer>(&outcome);
     if (answer != nullptr && answer->news.size() == ids.size()) {
@@ -81,7 +81,12 @@ void WatchPoller::Poll() {
       return;
     }
     const auto* failure = std::get_if<core::Failure>(&outcome);
-    for (const std::uint64_t id : ids) End(id, failure != nullptr ? *failure : link_.Garbled());
+    // The life that ended was that of the created watches. The others may belong to the new one.
+    const bool spare_new = any_created && failure != nullptr && IsStoreReset(failure->status);
+    for (const std::uint64_t id : ids) {
+      if (spare_new && watches_.contains(id) && !watches_.at(id).created) continue;
+      End(id, failure != nullptr ? *failure : link_.Garbled());
+    }
   });
 }
 
