@@ -30,7 +30,7 @@ struct WorkerFailure {
   std::int64_t generation = 0;  // Filled in when it is reported.
 };
 
-// `worker 5 on "node2" exited with code 7`
+// "worker 5 on node2 exited with code 7"
 std::string ToString(const WorkerFailure& failure);
 
 struct JobEvent {

@@ -1,0 +1,306 @@
+#include "rendezvous/chair.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/connection.h"
+#include "rendezvous/attendance.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/limits.h"
+#include "rendezvous/transitions.h"
+
+namespace muster::rendezvous {
+namespace {
+
+constexpr Duration kRetryPause{100};
+constexpr Duration kAttendanceDelay{100};
+// An evaluation looks at every node, so a large job's are spaced out.
+constexpr int kNodesPerMillisecond = 100;
+// For keys, framing and the timeline's entry.
+constexpr std::size_t kSealOverheadBytes = std::size_t{8} << 10;
+
+}  // namespace
+
+Chair::Chair(const core::Client& client, const MasterOptions& options, const Board& board,
+             Revision joined, FailureHandler on_failure)
+    : client_(client),
+      options_(options),
+      board_(board),
+      joined_(joined),
+      on_failure_(std::move(on_failure)) {
+  watch_ =
+      client_.Watch(KeyRange::Prefix(kFloorPrefix), std::nullopt,
+                    [this](absl::StatusOr<WatchUpdate> update) { OnFloor(std::move(update)); });
+  OnBoard();
+}
+
+void Chair::OnBoard() {
+  if (std::exchange(state_seen_, board_.state.revision) != board_.state.revision) {
+    since_ = client_.loop().Now();
+    attendance_stale_ = true;
+  }
+  KeepRecordAlive();
+  Schedule();
+}
+
+void Chair::OnFloor(absl::StatusOr<WatchUpdate> update) {
+  if (!update.ok()) return Fail(update.status());
+  if (update->snapshot) {
+    floor_ = {};
+    for (const KeyValue& kv : *update->snapshot) floor_.Put(client_, kv, std::nullopt);
+  }
+  for (const Event& event : update->events) {
+    if (event.type == Event::Type::kPut) {
+      floor_.Put(client_, event.kv, client_.loop().Now());
+    } else {
+      floor_.Delete(event.kv.key);
+    }
+  }
+  floor_.revision = update->revision;
+  attendance_stale_ = true;
+  Schedule();
+}
+
+void Chair::Fail(const absl::Status& why) {
+  watch_.Cancel();
+  floor_.revision = 0;
+  on_failure_(why);
+}
+
+void Chair::Schedule() {
+  if (evaluation_) return;
+  core::Loop& loop = client_.loop();
+  evaluation_ = loop.At(std::max(loop.Now(), next_evaluation_), [this] { Evaluate(); });
+}
+
+void Chair::Evaluate() {
+  evaluation_.Cancel();
+  if (floor_.revision == 0 || request_ || acted_at_ == board_.revision) return;
+  if (last_round_generation_ != board_.state.last_sealed) return LoadLastRound();
+  const core::TimePoint now = client_.loop().Now();
+  next_evaluation_ = now + Duration(floor_.members.size() / kNodesPerMillisecond);
+  alarm_.Cancel();
+  std::visit([this](const auto& next) { Do(next); }, Decide({.options = options_,
+                                                             .state = board_.state,
+                                                             .refusals = board_.refusals,
+                                                             .floor = floor_,
+                                                             .last_round = last_round_,
+                                                             .last_round_error = last_round_error_,
+                                                             .now = now,
+                                                             .since = since_}));
+}
+
+void Chair::LoadLastRound() {
+  const std::int64_t generation = board_.state.last_sealed;
+  Txn read{.then = {Op::Read(KeyRange::Key(RosterKey(generation))),
+                    Op::Read(KeyRange::Key(kAttendanceKey))}};
+  request_ = client_.Commit(
+      std::move(read), Delivery::kAtLeastOnce, {},
+      [this, generation](const absl::StatusOr<TxnResult>& result) {
+        request_.Cancel();
+        if (!result.ok()) return Fail(result.status());
+        last_round_generation_ = generation;
+        last_round_.clear();
+        last_round_error_ = absl::OkStatus();
+        for (const KeyValue& kv : result->results[0].kvs) {
+          const absl::StatusOr<Roster> roster = Decode<Roster>(client_, kv);
+          last_round_error_ = roster.status();
+          if (roster.ok()) last_round_ = RanksOf(*roster);
+        }
+        // A count from before this node came may be of an attempt that was given up long ago.
+        for (const KeyValue& kv : result->results[1].kvs) {
+          if (kv.mod_revision < joined_) continue;
+          attendance_ = Decode<Attendance>(client_, kv).value_or(Attendance());
+        }
+        Schedule();
+      },
+      "Read");
+}
+
+void Chair::KeepRecordAlive() {
+  const LeaseId lease = board_.state.ended() ? LeaseId::kNone : board_.state.lease;
+  if (std::exchange(kept_lease_, lease) == lease) return;
+  keep_alive_.Cancel();
+  if (lease == LeaseId::kNone) return;
+  // If the lease is gone then so is the state, and the board will say so.
+  keep_alive_ = client_.Refresh(lease, {}, [this](const absl::StatusOr<core::GrantedLease>& fresh) {
+    if (fresh.ok()) keep_alive_ = client_.KeepAlive(*fresh, [](Session::State) {});
+  });
+}
+
+void Chair::Do(const decision::Wait& wait) {
+  core::Loop& loop = client_.loop();
+  alarm_ = loop.At(wait.until, [this] { Schedule(); });
+  if (!attendance_stale_ || report_ || board_.state.phase != Phase::kOpen) return;
+  // Every waiting node may watch the count, so a large job's is written less often.
+  report_ =
+      loop.After(kAttendanceDelay + Duration(floor_.members.size()), [this] { WriteAttendance(); });
+}
+
+void Chair::Do(const decision::Open& open) {
+  const State& from = board_.state;
+  State to = from;
+  if (from.revision == 0 || from.ended()) {
+    to = {.lineage = from.revision == 0 ? client_.loop().Random() | 1 : from.lineage,
+          .run = open.run,
+          .last_run_completed = from.phase == Phase::kCompleted,
+          .max_restarts = options_.max_restarts,
+          .retention_seconds = options_.retention.count(),
+          .lease = from.lease};
+  }
+  to.generation = open.generation;
+  if (open.generation > from.next_generation()) to.cause = {.kind = Cause::Kind::kStoreReset};
+  if (to.retention_seconds == from.retention_seconds) return Write(Open(from, std::move(to)));
+
+  if (spare_lease_ == LeaseId::kNone) {
+    request_ = client_.Grant({.ttl = options_.retention}, {},
+                             [this](const absl::StatusOr<core::GrantedLease>& granted) {
+                               request_.Cancel();
+                               if (!granted.ok()) return Fail(granted.status());
+                               spare_lease_ = granted->lease.id;
+                               Schedule();
+                             });
+    return;
+  }
+  to.lease = spare_lease_;
+  Write(Open(from, std::move(to)));
+}
+
+Refusals Chair::LiveRefusals() const {
+  Refusals refusals = board_.refusals;
+  if (refusals.empty()) return refusals;
+  std::set<Revision> live;
+  for (const auto& [name, member] : floor_.members) live.insert(member.revision);
+  std::erase_if(refusals, [&](const Refusal& refusal) {
+    for (int i = 0; i < refusal.records.size(); ++i) {
+      if (live.contains(refusal.records.at(i))) return false;
+    }
+    return true;
+  });
+  return refusals;
+}
+
+void Chair::Do(const decision::Refuse& refuse) {
+  std::vector<Revision> records;
+  for (const Member* member : refuse.members) records.push_back(member->revision);
+  records.resize(std::min<std::size_t>(records.size(), kMaxPeers));
+  Refusals refusals = LiveRefusals();
+  refusals.push_back({refuse.error, RevisionList(records)});
+  Write({.when = {Condition::ModifiedAt(kStateKey, board_.state.revision)},
+         .then = {Op::Put(kRefusalsKey, Encode(refusals), board_.state.lease)}});
+}
+
+void Chair::Do(const decision::Seal& seal) {
+  const auto too_large = [&](std::size_t bytes, const char* limit) {
+    Do(decision::Refuse{
+        absl::ResourceExhaustedError(absl::StrCat("the roster of ", seal.ranked.size(),
+                                                  " nodes has ", bytes, " bytes", limit)),
+        seal.ranked});
+  };
+  constexpr std::size_t kFramingBytes = 16;  // For each node, at most.
+  std::size_t inflated = kFramingBytes;
+  for (const Member* member : seal.ranked) {
+    inflated += member->name.size() + member->record.value.size() + kFramingBytes;
+  }
+  if (inflated > kMaxInflatedBytes) return too_large(inflated, ", and the limit is 64 MiB");
+
+  Roster roster{.read_at = floor_.revision, .restarts = seal.restarts};
+  std::vector<Revision> seats;
+  for (const Member* member : seal.ranked) {
+    roster.names.push_back(member->name);
+    roster.values.push_back(member->record.value);
+    seats.push_back(member->revision);
+  }
+  State to = board_.state;
+  to.phase = Phase::kSealed;
+  to.last_sealed = to.generation;
+  to.settings = seal.ranked.front()->record.settings;
+  to.restarts = seal.restarts;
+  if (to.restarts == 0) to.max_restarts = options_.max_restarts;
+  to.cause.detail.clear();  // The timeline has it, and this goes to every node.
+  to.seats = RevisionList(seats);
+
+  std::string record = Encode(roster);
+  const std::size_t bytes = record.size() + Encode(to).size() + kSealOverheadBytes;
+  if (bytes > std::min(kMaxCompressedBytes, client_.connection().backend().max_request_bytes())) {
+    return too_large(bytes, " when compressed, and the limit is 1.5 MiB or the store's, if lower");
+  }
+  std::set<std::int64_t> held;
+  for (const auto& [name, member] : floor_.members) held.insert(member.record.generation);
+  Txn txn = Seal(board_.state, std::move(to), std::move(record), held);
+  txn.then.push_back(Op::Delete(KeyRange::Key(kAttendanceKey)));
+  if (LiveRefusals().empty()) txn.then.push_back(Op::Delete(KeyRange::Key(kRefusalsKey)));
+  Write(std::move(txn));
+}
+
+void Chair::Do(const decision::Reopen& reopen) { Write(Reopen(board_.state, reopen.cause)); }
+
+void Chair::Do(const decision::End& end) {
+  // Retention counts from the end. The write goes ahead whatever the answer.
+  request_ =
+      client_.Refresh(board_.state.lease, {},
+                      [this, txn = End(board_.state, end.phase, end.cause), seen = board_.revision](
+                          const absl::StatusOr<core::GrantedLease>& /*fresh*/) mutable {
+                        request_.Cancel();
+                        if (board_.revision != seen) return Schedule();
+                        Write(std::move(txn));
+                      });
+}
+
+void Chair::Write(Txn txn) {
+  acted_at_ = board_.revision;
+  const LeaseId old_lease = board_.state.lease;
+  const bool moves = spare_lease_ != LeaseId::kNone && txn.then.front().lease == spare_lease_;
+  txn.when.push_back(Condition::ModifiedAt(kChairKey, board_.chair_revision));
+  txn.otherwise = {Op::Read(KeyRange::Key(kStateKey), {.keys_only = true})};
+  request_ = client_.Commit(
+      std::move(txn), Delivery::kAtLeastOnce, {},
+      [this, old_lease, moves](const absl::StatusOr<TxnResult>& result) {
+        request_.Cancel();
+        const LeaseId new_lease = std::exchange(spare_lease_, LeaseId::kNone);
+        if (IsLeaseLost(result.status())) {
+          // The job's lease ran out, before or after it was first used.
+          request_ = client_.loop().After(kRetryPause, [this] {
+            request_.Cancel();
+            acted_at_ = 0;
+            Schedule();
+          });
+          return;
+        }
+        if (!result.ok()) return Fail(result.status());
+        const std::vector<KeyValue>& state = result->results[0].kvs;
+        const bool applied = result->succeeded || (!state.empty() && state[0].lease == new_lease);
+        // A run with another retention does not leave the last one's keys behind for longer.
+        if (moves && applied && old_lease != LeaseId::kNone) {
+          revocation_ = client_.Revoke(old_lease, {}, [](const absl::StatusOr<core::Nothing>&) {});
+        }
+        Schedule();
+      },
+      "Update of");
+}
+
+void Chair::WriteAttendance() {
+  const State& state = board_.state;
+  report_.Cancel();
+  if (state.phase != Phase::kOpen || state.revision == 0 || floor_.revision == 0 ||
+      last_round_generation_ != state.last_sealed) {
+    return;
+  }
+  attendance_stale_ = false;
+  if (attendance_.generation != state.generation) attendance_ = {.generation = state.generation};
+  attendance_.progress = TakeAttendance(options_, Applicants(state, board_.refusals, floor_),
+                                        last_round_, attendance_.progress);
+  Txn txn{.when = {Condition::ModifiedAt(kStateKey, state.revision),
+                   Condition::ModifiedAt(kChairKey, board_.chair_revision)},
+          .then = {Op::Put(kAttendanceKey, Encode(attendance_), state.lease)}};
+  // The round can do without it, so a failure is no failure of the chair.
+  report_ = client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
+                           [this](const absl::StatusOr<TxnResult>& /*result*/) {
+                             report_.Cancel();
+                             if (attendance_stale_) Schedule();
+                           });
+}
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,73 @@
+// The one node that watches all the others, and acts for the job. It alone pays for the job's size.
+#pragma once
+
+#include <optional>
+
+#include "absl/functional/any_invocable.h"
+#include "core/client.h"
+#include "rendezvous/board.h"
+#include "rendezvous/decision.h"
+#include "rendezvous/floor.h"
+
+namespace muster::rendezvous {
+
+// It keeps nothing that a successor cannot read, and each of its writes is guarded by its own key
+// and by the state that it saw.
+class Chair {
+ public:
+  using FailureHandler = absl::AnyInvocable<void(const absl::Status&)>;
+
+  // `joined` is the revision of this node's record. `on_failure` may not destroy the Chair.
+  Chair(const core::Client& client, const MasterOptions& options, const Board& board,
+        Revision joined, FailureHandler on_failure);
+
+  void OnBoard();
+
+ private:
+  void OnFloor(absl::StatusOr<WatchUpdate> update);
+  void Schedule();
+  void Evaluate();
+  void LoadLastRound();
+  void KeepRecordAlive();
+  void Fail(const absl::Status& why);
+
+  void Do(const decision::Wait& wait);
+  void Do(const decision::Open& open);
+  void Do(const decision::Refuse& refuse);
+  void Do(const decision::Seal& seal);
+  void Do(const decision::Reopen& reopen);
+  void Do(const decision::End& end);
+  void Write(Txn txn);
+  void WriteAttendance();
+  Refusals LiveRefusals() const;
+
+  core::Client client_;
+  const MasterOptions& options_;
+  const Board& board_;
+  const Revision joined_;
+  FailureHandler on_failure_;
+
+  Floor floor_;
+  Revision state_seen_ = -1;
+  core::TimePoint since_;
+  std::int64_t last_round_generation_ = -1;
+  RanksByName last_round_;
+  absl::Status last_round_error_;
+  Attendance attendance_;
+  bool attendance_stale_ = false;
+  LeaseId kept_lease_ = LeaseId::kNone;
+  LeaseId spare_lease_ = LeaseId::kNone;  // Granted for a run that is yet to be opened.
+  // Whether a write applies or its guard fails, the board changes. Until then there is no news.
+  Revision acted_at_ = 0;
+  core::TimePoint next_evaluation_;
+
+  core::Pending watch_;
+  core::Pending evaluation_;
+  core::Pending alarm_;
+  core::Pending request_;
+  core::Pending report_;
+  core::Pending keep_alive_;
+  core::Pending revocation_;
+};
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,307 @@
+#include "rendezvous/collectives.h"
+
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/await.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rendezvous/limits.h"
+#include "rendezvous/names.h"
+#include "rendezvous/options.h"
+#include "rendezvous/steps.h"
+
+namespace muster::rendezvous {
+namespace {
+
+constexpr std::size_t kRequestOverheadBytes = std::size_t{8} << 10;
+
+std::string UserKey(const Seat& seat, std::string_view key) {
+  return DataPrefix(seat.generation()) + "k/" + std::string(key);
+}
+
+// The keys of one use of a name.
+struct GatherKeys {
+  GatherKeys(const Seat& seat, std::string_view name, std::int64_t use) {
+    const std::string base = absl::StrCat(DataPrefix(seat.generation()), "g/", Escape(name), "/");
+    inputs = absl::StrCat(base, use, "/in/");
+    output = absl::StrCat(base, use, "/out");
+    last_output = absl::StrCat(base, use - 1, "/out");
+  }
+
+  std::string inputs;
+  std::string output;
+  std::string last_output;
+};
+
+// Waits for a key of the seat's round to exist.
+class KeyWait {
+ public:
+  KeyWait(SeatPtr seat, std::string key, const CallOptions& call, Done<KeyValue> done)
+      : seat_(std::move(seat)), key_(std::move(key)), done_(std::move(done)) {
+    interrupt_ = core::OnInterrupt(seat_->client.connection(), call,
+                                   [this](const absl::Status& why) { Finish(why); });
+    if (seat_->change) {
+      LookOnceMore();
+      return;
+    }
+    end_ = seat_->ended.Add([this] { LookOnceMore(); });
+    step_ = seat_->client.Watch(KeyRange::Key(key_), std::nullopt,
+                                [this](absl::StatusOr<WatchUpdate> update) {
+                                  if (!update.ok()) return Finish(update.status());
+                                  if (update->store_reset)
+                                    return step_.Cancel();  // The round is about to end.
+                                  if (update->snapshot && !update->snapshot->empty())
+                                    return Finish(update->snapshot->at(0));
+                                  for (Event& event : update->events) {
+                                    if (event.type == Event::Type::kPut)
+                                      return Finish(std::move(event.kv));
+                                  }
+                                });
+  }
+
+ private:
+  // The key may have been set just before the end, by a peer that then left.
+  void LookOnceMore() {
+    if (seat_->void_keys()) return Finish(seat_->Over());
+    step_ = seat_->client.Get(key_, {.timeout = kAfterword}, [this](absl::StatusOr<GetResult> got) {
+      if (got.ok() && got->kv) return Finish(*std::move(got->kv));
+      Finish(seat_->Over());
+    });
+  }
+
+  void Finish(absl::StatusOr<KeyValue> result) {
+    interrupt_.Cancel();
+    end_.Cancel();
+    step_ = Answer(seat_->client.loop(), std::move(done_), std::move(result));
+  }
+
+  SeatPtr seat_;
+  std::string key_;
+  Done<KeyValue> done_;
+  core::Pending interrupt_;
+  core::Pending end_;
+  core::Pending step_;
+};
+
+}  // namespace
+
+// A member's part in one gather. The seat keeps it, so it goes on after its caller has timed out.
+class Arrival {
+ public:
+  Arrival(const Seat& seat, GatherKeys keys, std::string_view value)
+      : client_(seat.client.Persistent()),
+        keys_(std::move(keys)),
+        fence_(seat.Fence()),
+        lease_(seat.sealed.lease),
+        size_(seat.size) {
+    const std::string input = absl::StrCat(keys_.inputs, seat.rank);
+    Txn txn{.when = fence_, .then = {Op::Put(input, value, lease_)}};
+    txn.when.push_back(Condition::Absent(input));
+    txn.when.push_back(Condition::Absent(keys_.output));
+    put_ = Commit(std::move(txn));
+    if (seat.rank != 0) return;
+    collection_ = client_.Watch(KeyRange::Prefix(keys_.inputs), std::nullopt,
+                                [this](const absl::StatusOr<WatchUpdate>& news) { Collect(news); });
+  }
+
+  bool failed() const { return failed_; }
+  core::Listeners<const absl::Status&> on_failure;
+
+ private:
+  // A guard that fails means that it is done already, or that the round is over.
+  core::Pending Commit(Txn txn) {
+    return client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
+                          [this](const absl::StatusOr<TxnResult>& result) {
+                            if (!result.ok()) Fail(result.status());
+                          });
+  }
+
+  void Fail(const absl::Status& why) {
+    failed_ = true;
+    on_failure.NotifyOnce(why);
+  }
+
+  void Collect(const absl::StatusOr<WatchUpdate>& update) {
+    if (!update.ok()) return Fail(update.status());
+    const auto add = [this](const KeyValue& kv) {
+      const std::optional<int> rank = RankIn(kv.key, keys_.inputs);
+      if (rank && *rank < size_) values_[*rank] = kv.value;
+    };
+    if (update->snapshot) std::for_each(update->snapshot->begin(), update->snapshot->end(), add);
+    for (const Event& event : update->events) {
+      if (event.type == Event::Type::kPut) add(event.kv);
+    }
+    if (std::ssize(values_) < size_) return;
+    // Everyone is here, so everyone has read the last result under this name.
+    Txn txn{.when = fence_,
+            .then = {Op::Put(keys_.output, Result(), lease_),
+                     Op::Delete(KeyRange::Prefix(keys_.inputs)),
+                     Op::Delete(KeyRange::Key(keys_.last_output))}};
+    txn.when.push_back(Condition::Absent(keys_.output));
+    collection_ = Commit(std::move(txn));
+  }
+
+  std::string Result() {
+    Gathered gathered;
+    std::size_t inflated = kRequestOverheadBytes;
+    for (auto& [rank, value] : std::exchange(values_, {})) {
+      inflated += value.size() + sizeof(std::uint32_t);
+      gathered.values.push_back(std::move(value));
+    }
+    const std::size_t limit =
+        std::min(kMaxCompressedBytes, client_.connection().backend().max_request_bytes());
+    if (inflated <= kMaxInflatedBytes) {
+      std::string record = Encode(gathered);
+      if (record.size() + kRequestOverheadBytes <= limit) return record;
+    }
+    return Encode(Gathered{
+        .error = "the values together are past the limit of 1.5 MiB compressed or 64 MiB plain"});
+  }
+
+  core::Client client_;
+  GatherKeys keys_;
+  std::vector<Condition> fence_;
+  LeaseId lease_;
+  int size_;
+  bool failed_ = false;
+  std::map<int, std::string> values_;
+  core::Pending put_;
+  core::Pending collection_;
+};
+
+namespace {
+
+class Gather {
+ public:
+  Gather(SeatPtr seat, std::string_view name, std::string_view value, const CallOptions& call,
+         Done<std::vector<std::string>> done)
+      : seat_(std::move(seat)),
+        name_(name),
+        use_(seat_->passed[name_]),
+        keys_(*seat_, name_, use_),
+        done_(std::move(done)) {
+    if (!seat_->change) {
+      std::shared_ptr<Arrival>& arrival = seat_->arrivals[name_];
+      if (!arrival || arrival->failed()) arrival = std::make_shared<Arrival>(*seat_, keys_, value);
+      failure_ = arrival->on_failure.Add([this](const absl::Status& why) { Finish(why); });
+    }
+    step_ = Owning(std::make_unique<KeyWait>(seat_, keys_.output, call,
+                                             [this](const absl::StatusOr<KeyValue>& output) {
+                                               if (output.ok()) return Pass(*output);
+                                               if (!absl::IsDeadlineExceeded(output.status()))
+                                                 return Finish(output.status());
+                                               NameAbsentees(output.status());
+                                             }));
+  }
+
+ private:
+  void Pass(const KeyValue& output) {
+    if (seat_->passed[name_] == use_) {
+      ++seat_->passed[name_];
+      seat_->arrivals.erase(name_);
+    }
+    absl::StatusOr<Gathered> gathered = Decode<Gathered>(seat_->client, output);
+    if (!gathered.ok()) return Finish(gathered.status());
+    if (!gathered->error.empty()) return Finish(absl::ResourceExhaustedError(gathered->error));
+    Finish(std::move(gathered->values));
+  }
+
+  void NameAbsentees(const absl::Status& timeout) {
+    step_ =
+        ReadKeys(seat_->client,
+                 {Op::Read(KeyRange::Key(keys_.output)),
+                  Op::Read(KeyRange::Prefix(keys_.inputs), {.keys_only = true}),
+                  Op::Read(KeyRange::Key(RosterKey(seat_->generation())))},
+                 {.timeout = kAfterword}, [this, timeout](const absl::StatusOr<TxnResult>& found) {
+                   if (!found.ok()) return Finish(found.status());
+                   if (!found->results[0].kvs.empty()) return Pass(found->results[0].kvs[0]);
+                   Finish(absl::DeadlineExceededError(
+                       absl::StrCat(timeout.message(), ": ", Absentees(*found))));
+                 });
+  }
+
+  std::string Absentees(const TxnResult& found) const {
+    std::set<int> came;
+    for (const KeyValue& kv : found.results[1].kvs) {
+      if (const auto rank = RankIn(kv.key, keys_.inputs)) came.insert(*rank);
+    }
+    Roster roster;
+    for (const KeyValue& kv : found.results[2].kvs) {
+      roster = Decode<Roster>(seat_->client, kv).value_or(Roster());
+    }
+    std::vector<std::string> missing;
+    for (int rank = 0; rank < seat_->size; ++rank) {
+      if (came.contains(rank)) continue;
+      const bool named = rank < std::ssize(roster.names);
+      missing.push_back(absl::StrCat(named ? roster.names[rank] + " " : "", "(rank ", rank, ")"));
+    }
+    if (missing.empty()) return "all have come, but rank 0 has not answered";
+    return absl::StrCat(seat_->size - std::ssize(missing), "/", seat_->size, ", missing ",
+                        ShowList(missing));
+  }
+
+  void Finish(absl::StatusOr<std::vector<std::string>> result) {
+    failure_.Cancel();
+    if (!result.ok()) {
+      result = core::WithContext(result.status(), "waiting for all at " + core::Quote(name_));
+    }
+    step_ = Answer(seat_->client.loop(), std::move(done_), std::move(result));
+  }
+
+  SeatPtr seat_;
+  std::string name_;
+  std::int64_t use_;
+  GatherKeys keys_;
+  Done<std::vector<std::string>> done_;
+  core::Pending failure_;
+  core::Pending step_;
+};
+
+}  // namespace
+
+core::Pending SetKey(const SeatPtr& seat, std::string_view key, std::string_view value,
+                     const CallOptions& call, Acknowledge done) {
+  // A repeated put could undo a later one, so this is sent as the application's own writes are.
+  return PutFenced(seat, UserKey(*seat, key), value, std::nullopt, call, std::move(done));
+}
+
+core::Pending GetKey(const SeatPtr& seat, std::string_view key, const CallOptions& call,
+                     Done<std::optional<std::string>> done) {
+  if (seat->void_keys()) return Answer(seat->client.loop(), std::move(done), seat->Over());
+  const Op read = Op::Read(KeyRange::Key(UserKey(*seat, key)));
+  return seat->client.Commit(
+      {.when = seat->Fence(), .then = {read}, .otherwise = {read}}, Delivery::kAtLeastOnce, call,
+      [seat, done = std::move(done)](absl::StatusOr<TxnResult> result) mutable {
+        if (!result.ok()) return std::move(done)(result.status());
+        std::vector<KeyValue>& kvs = result->results[0].kvs;
+        if (!kvs.empty()) return std::move(done)(std::optional(std::move(kvs[0].value)));
+        if (!result->succeeded) return std::move(done)(seat->Over());
+        std::move(done)(std::optional<std::string>());
+      },
+      "Get");
+}
+
+core::Pending WaitForKey(const SeatPtr& seat, std::string_view key, const CallOptions& call,
+                         Done<std::string> done) {
+  return Owning(
+      std::make_unique<KeyWait>(seat, UserKey(*seat, key), call,
+                                [context = "waiting for the key " + core::Quote(key),
+                                 done = std::move(done)](absl::StatusOr<KeyValue> kv) mutable {
+                                  if (!kv.ok())
+                                    return std::move(done)(core::WithContext(kv.status(), context));
+                                  std::move(done)(std::move(kv->value));
+                                }));
+}
+
+core::Pending AllGather(const SeatPtr& seat, std::string_view name, std::string_view value,
+                        const CallOptions& call, Done<std::vector<std::string>> done) {
+  absl::Status check = CheckName("the name of a barrier or all-gather", name);
+  check.Update(CheckValue(value));
+  if (!check.ok()) return Answer(seat->client.loop(), std::move(done), check);
+  return Owning(std::make_unique<Gather>(seat, name, value, call, std::move(done)));
+}
+
+}  // namespace muster::rendezvous

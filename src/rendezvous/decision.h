@@ -1,0 +1,63 @@
+// The rules of a rendezvous: what the chair does next, given all that it sees. No I/O.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "core/loop.h"
+#include "muster/master.h"
+#include "rendezvous/floor.h"
+#include "rendezvous/ordering.h"
+#include "rendezvous/records.h"
+
+namespace muster::rendezvous {
+
+struct Scene {
+  const MasterOptions& options;
+  const State& state;
+  const Refusals& refusals;
+  const Floor& floor;
+  const RanksByName& last_round;  // The roster of state.last_sealed.
+  absl::Status last_round_error;  // Why it could not be read.
+  core::TimePoint now;
+  core::TimePoint since;  // When this chair first saw this state.
+};
+
+namespace decision {
+
+struct Wait {
+  core::TimePoint until = core::TimePoint::max();
+};
+struct Open {
+  std::int64_t run = 0;
+  std::int64_t generation = 0;
+};
+struct Refuse {
+  absl::Status error;
+  std::vector<const Member*> members;
+};
+struct Seal {
+  std::vector<const Member*> ranked;
+  int restarts = 0;
+};
+struct Reopen {
+  Cause cause;
+};
+struct End {
+  Phase phase;
+  Cause cause;
+};
+
+}  // namespace decision
+
+using Decision = std::variant<decision::Wait, decision::Open, decision::Refuse, decision::Seal,
+                              decision::Reopen, decision::End>;
+
+Decision Decide(const Scene& scene);
+
+// Those who ask for the next round and have not been refused.
+std::vector<const Member*> Applicants(const State& state, const Refusals& refusals,
+                                      const Floor& floor);
+
+}  // namespace muster::rendezvous

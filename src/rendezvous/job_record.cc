@@ -1,0 +1,312 @@
+#include "rendezvous/job_record.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rendezvous/decision.h"
+#include "rendezvous/floor.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/names.h"
+#include "rendezvous/steps.h"
+#include "rendezvous/transitions.h"
+
+namespace muster::rendezvous {
+namespace {
+
+constexpr Duration kWatchDelay{100};
+
+absl::Status NoSuchJob(const std::string& job) {
+  return absl::NotFoundError("the store has no job " + core::Quote(job));
+}
+
+// All of it is from one revision.
+struct Record {
+  State state;
+  Floor floor;
+  Roster roster;
+  std::vector<LogEntry> log;
+  std::optional<Note> note;
+  std::optional<WorkerFailure> first_failure;
+  std::optional<WorkerFailure> last_failure;
+};
+
+template <class T, class Place>
+absl::Status DecodeInto(const core::Client& client, const KeyValue& kv, Place& place) {
+  absl::StatusOr<T> decoded = Decode<T>(client, kv);
+  if (decoded.ok()) place = *std::move(decoded);
+  return decoded.status();
+}
+
+absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record) {
+  if (kv.key == kStateKey) return DecodeInto<State>(client, kv, record.state);
+  if (kv.key == kNoteKey) return DecodeInto<Note>(client, kv, record.note);
+  if (kv.key == kFirstFailureKey)
+    return DecodeInto<WorkerFailure>(client, kv, record.first_failure);
+  if (kv.key == kLastFailureKey) return DecodeInto<WorkerFailure>(client, kv, record.last_failure);
+  if (kv.key.starts_with(kLogPrefix)) {
+    return DecodeInto<LogEntry>(client, kv, record.log.emplace_back());
+  }
+  if (kv.key == RosterKey(record.state.last_sealed)) {
+    return DecodeInto<Roster>(client, kv, record.roster);
+  }
+  record.floor.Put(client, kv, std::nullopt);
+  return record.floor.damaged.empty() ? absl::OkStatus() : record.floor.damaged.begin()->second;
+}
+
+// The state names the roster, so the first try is at `state` = none, and a miss tells the state.
+void ReadRecord(core::Pending& step, const core::Client& client, const Budget& budget,
+                const State& state, Done<Record> done) {
+  Txn txn{.when = {Condition::ModifiedAt(kStateKey, state.revision)},
+          .then = {Op::Read(KeyRange::Key(kStateKey)),
+                   Op::Read(KeyRange::Key(RosterKey(state.last_sealed))),
+                   Op::Read(KeyRange::Prefix(kFloorPrefix)), Op::Read(KeyRange::Prefix(kLogPrefix)),
+                   Op::Read(KeyRange::Prefix(kFailuresPrefix)), Op::Read(KeyRange::Key(kNoteKey))},
+          .otherwise = {Op::Read(KeyRange::Key(kStateKey))}};
+  step = client.Commit(
+      std::move(txn), Delivery::kAtLeastOnce, budget.Rest(),
+      [&step, client, budget,
+       done = std::move(done)](const absl::StatusOr<TxnResult>& result) mutable {
+        if (!result.ok()) return std::move(done)(result.status());
+        Record record;
+        for (const OpResult& read : result->results) {
+          for (const KeyValue& kv : read.kvs) {
+            if (absl::Status fault = Add(client, kv, record); !fault.ok()) {
+              return std::move(done)(std::move(fault));
+            }
+          }
+        }
+        if (result->succeeded) return std::move(done)(std::move(record));
+        ReadRecord(step, client, budget, record.state, std::move(done));
+      },
+      "Read");
+}
+
+core::Pending ReadRecord(const core::Client& client, const CallOptions& call, Done<Record> done) {
+  return InSteps([&](core::Pending& step) {
+    ReadRecord(step, client, Budget(client, call), State(), std::move(done));
+  });
+}
+
+// The node that was sealed into the last round under this name, if it still has its lease.
+const Member* FindSeated(const Record& record, int rank) {
+  const Member* member = record.floor.Find(record.roster.names[rank]);
+  if (member == nullptr) return nullptr;
+  const bool same = member->revision <= record.roster.read_at ||
+                    member->record.member_of == record.state.last_sealed;
+  return same ? member : nullptr;
+}
+
+JobStatus StatusOf(std::string job, Record record) {
+  const State& state = record.state;
+  JobStatus status{.job = std::move(job),
+                   .generation = state.last_sealed != 0 ? state.last_sealed : state.generation - 1,
+                   .restarts = state.restarts,
+                   .max_restarts = state.max_restarts,
+                   .min_peers = state.settings.min_peers,
+                   .max_peers = state.settings.max_peers,
+                   .first_failure = std::move(record.first_failure),
+                   .last_failure = std::move(record.last_failure)};
+  bool anyone_alive = false;
+  for (int rank = 0; rank < std::ssize(record.roster.names); ++rank) {
+    const bool alive = FindSeated(record, rank) != nullptr;
+    anyone_alive |= alive;
+    status.peers.push_back(
+        {record.roster.names[rank], rank, alive, record.floor.finished.contains(rank)});
+  }
+  for (const Member* applicant : Applicants(state, {}, record.floor)) {
+    status.waiting.push_back(applicant->name);
+    if (state.phase != Phase::kOpen) continue;
+    status.min_peers = applicant->record.settings.min_peers;
+    status.max_peers = applicant->record.settings.max_peers;
+  }
+  SortNaturally(status.waiting);
+  std::sort(record.log.begin(), record.log.end(),
+            [](const LogEntry& a, const LogEntry& b) { return a.sequence < b.sequence; });
+  for (LogEntry& entry : record.log) status.events.push_back(std::move(entry.event));
+
+  if (state.ended()) {
+    status.state = state.phase == Phase::kCompleted ? JobState::kCompleted : JobState::kFailed;
+    status.message = state.cause.detail;
+  } else if (state.phase == Phase::kOpen) {
+    if (state.last_sealed != 0) status.message = Describe(state);
+  } else if (anyone_alive) {
+    status.state = JobState::kRunning;
+    status.message = record.note.value_or(Note()).message;
+  } else {
+    status.message = "all of its nodes are gone";  // So none was left to write that.
+  }
+  return status;
+}
+
+class StatusWatch {
+ public:
+  using Handler = absl::AnyInvocable<void(absl::StatusOr<JobStatus>)>;
+
+  StatusWatch(const core::Client& client, std::string job, Handler handler)
+      : client_(client.Persistent()), job_(std::move(job)), handler_(std::move(handler)) {
+    const std::array ranges = {KeyRange::Key(kStateKey), KeyRange::Prefix(kFloorPrefix),
+                               KeyRange::Key(kNoteKey)};
+    for (const KeyRange& range : ranges) {
+      watches_.push_back(
+          client_.Watch(range, std::nullopt, [this](const absl::StatusOr<WatchUpdate>& update) {
+            if (!update.ok()) return Stop(update.status());
+            stale_ = true;
+            Schedule();
+          }));
+    }
+  }
+
+ private:
+  void Schedule() {
+    if (!stale_ || read_) return;
+    read_ = client_.loop().After(kWatchDelay, [this] {
+      stale_ = false;
+      read_ = ReadStatus(client_, job_, {}, [this](absl::StatusOr<JobStatus> status) {
+        if (!status.ok() && !absl::IsNotFound(status.status())) return Stop(status.status());
+        read_.Cancel();
+        Schedule();
+        handler_(std::move(status));
+      });
+    });
+  }
+
+  void Stop(const absl::Status& why) {
+    watches_.clear();
+    read_.Cancel();
+    handler_(why);
+  }
+
+  core::Client client_;
+  std::string job_;
+  Handler handler_;
+  bool stale_ = false;
+  std::vector<core::Pending> watches_;
+  core::Pending read_;
+};
+
+class Operator {
+ public:
+  Operator(const core::Client& client, std::string job, Intervention intervention,
+           std::string reason, const CallOptions& call, Done<core::Nothing> done)
+      : client_(client),
+        budget_(client, call),
+        job_(std::move(job)),
+        intervention_(intervention),
+        reason_(std::move(reason)),
+        done_(std::move(done)) {
+    Look();
+  }
+
+ private:
+  void Look() {
+    step_ = ReadRecord(client_, budget_.Rest(), [this](absl::StatusOr<Record> record) {
+      if (!record.ok()) return Finish(record.status());
+      const State state = record->state;
+      if (state.revision == 0) return Finish(NoSuchJob(job_));
+      if (intervention_ == Intervention::kStop) return Stop(state);
+      const JobState shown = StatusOf(job_, *std::move(record)).state;
+      if (shown == JobState::kRunning) {
+        return Write(Reopen(state, {.kind = Cause::Kind::kRestart, .detail = reason_}));
+      }
+      Finish(absl::FailedPreconditionError(absl::StrCat("job ", core::Quote(job_), " is ",
+                                                        core::ToAbsl(ToString(shown)),
+                                                        ", so it has no round to restart")));
+    });
+  }
+
+  void Stop(const State& state) {
+    // A run that began after this call did is not the one that was meant.
+    if (run_ == 0) run_ = state.run;
+    if (state.ended() || state.run != run_) return Finish(absl::OkStatus());
+    const std::string why = "stopped by an operator" + (reason_.empty() ? "" : ": " + reason_);
+    // Retention counts from the end.
+    step_ = client_.Refresh(
+        state.lease, budget_.Rest(),
+        [this, txn = End(state, Phase::kFailed, {.kind = Cause::Kind::kEnded, .detail = why})](
+            const absl::StatusOr<core::GrantedLease>& fresh) mutable {
+          if (IsUnreachable(fresh.status())) return Finish(fresh.status());
+          Write(std::move(txn));
+        });
+  }
+
+  void Write(Txn txn) {
+    step_ = client_.Commit(
+        std::move(txn), Delivery::kAtLeastOnce, budget_.Rest(),
+        [this](const absl::StatusOr<TxnResult>& result) {
+          // Whatever changed a sealed state has ended its round, as a restart was meant to.
+          const bool again =
+              result.ok() && !result->succeeded && intervention_ == Intervention::kStop;
+          if (again) return Look();
+          Finish(result.status());
+        },
+        "Update of");
+  }
+
+  void Finish(const absl::Status& status) {
+    Done<core::Nothing> done = std::move(done_);
+    if (!status.ok()) return std::move(done)(status);
+    std::move(done)(core::Nothing{});
+  }
+
+  core::Client client_;
+  Budget budget_;
+  std::string job_;
+  Intervention intervention_;
+  std::string reason_;
+  Done<core::Nothing> done_;
+  std::int64_t run_ = 0;
+  core::Pending step_;
+};
+
+}  // namespace
+
+core::Pending ReadStatus(const core::Client& client, std::string job, const CallOptions& call,
+                         Done<JobStatus> done) {
+  return ReadRecord(
+      client, call,
+      [job = std::move(job), done = std::move(done)](absl::StatusOr<Record> record) mutable {
+        if (!record.ok()) return std::move(done)(record.status());
+        if (record->state.revision == 0 && record->floor.members.empty()) {
+          return std::move(done)(NoSuchJob(job));
+        }
+        std::move(done)(StatusOf(std::move(job), *std::move(record)));
+      });
+}
+
+core::Pending ReadAlivePeers(const core::Client& client, const CallOptions& call,
+                             Done<std::vector<Peer>> done) {
+  return ReadRecord(client, call, [done = std::move(done)](absl::StatusOr<Record> record) mutable {
+    if (!record.ok()) return std::move(done)(record.status());
+    std::vector<Peer> peers;
+    for (int rank = 0; rank < std::ssize(record->roster.names); ++rank) {
+      if (FindSeated(*record, rank) == nullptr) continue;
+      peers.push_back({record->roster.names[rank], rank, record->roster.values[rank]});
+      record->floor.members.erase(peers.back().name);
+    }
+    const auto seated = std::ssize(peers);
+    for (const auto& [name, member] : record->floor.members) {
+      peers.push_back({name, -1, member.record.value});
+    }
+    std::sort(peers.begin() + seated, peers.end(),
+              [](const Peer& a, const Peer& b) { return NaturalLess(a.name, b.name); });
+    std::move(done)(std::move(peers));
+  });
+}
+
+core::Pending WatchStatus(const core::Client& client, std::string job,
+                          absl::AnyInvocable<void(absl::StatusOr<JobStatus>)> handler) {
+  return Owning(std::make_unique<StatusWatch>(client, std::move(job), std::move(handler)));
+}
+
+core::Pending Intervene(const core::Client& client, std::string job, Intervention intervention,
+                        std::string reason, const CallOptions& call, Done<core::Nothing> done) {
+  return Owning(std::make_unique<Operator>(client, std::move(job), intervention, std::move(reason),
+                                           call, std::move(done)));
+}
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,338 @@
+#include "rendezvous/join.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/await.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rendezvous/attendance.h"
+#include "rendezvous/errors.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/names.h"
+#include "rendezvous/shortfall.h"
+#include "rendezvous/steps.h"
+#include "rendezvous/transitions.h"
+
+namespace muster::rendezvous {
+namespace {
+
+// A round that forms sooner than this costs no watch on its attendance.
+constexpr Duration kQuietStart{200};
+constexpr Duration kStartOverPause{20};
+// For a store that has just failed to answer.
+constexpr Duration kLastTry{200};
+
+}  // namespace
+
+Join::Join(Node& node, SyncOptions options, Done<Round> done)
+    : node_(node), options_(std::move(options)), done_(std::move(done)) {
+  node_.join_ = this;
+  const core::Client& client = node_.client_;
+  interrupt_ = core::OnInterrupt(client.connection(), options_.call,
+                                 [this](const absl::Status& why) { OnInterrupt(why); });
+  if (!node_.run_ended_.ok()) {
+    Fail(node_.run_ended_);
+    return;
+  }
+  // A store that cannot be reached at all is given up on as for any request. With a timeout, the
+  // interrupt above comes first.
+  const bool known = node_.run_ != 0;
+  CallOptions grant{.retry = options_.call.retry.value_or(client.policy())};
+  if (options_.call.timeout) grant.timeout = kForever;
+  node_.Attend(known ? CallOptions() : grant);
+  if (options_.on_progress) {
+    attendance_watch_ = client.loop().After(kQuietStart, [this] { WatchAttendance(); });
+  }
+  OnNews();
+}
+
+Join::~Join() {
+  if (node_.join_ == this) node_.join_ = nullptr;
+}
+
+void Join::OnNews() {
+  if (closing_ || node_.presence_ == nullptr || presence().board().revision == 0) return;
+  const State& state = presence().board().state;
+  if (states_.empty() || states_.back().revision != state.revision) states_.push_back(state);
+  Advance();
+  ReportProgress();
+}
+
+void Join::StartOver() {
+  if (closing_) return;
+  applied_ = false;
+  seat_ = nullptr;
+  states_.clear();
+  attendance_revision_ = 0;
+  request_ = node_.client_.loop().After(kStartOverPause, [this] {
+    request_.Cancel();
+    node_.Attend({});
+  });
+}
+
+void Join::Advance() {
+  if (request_ || seat_ != nullptr || !presence().ready()) return;
+  const Board& board = presence().board();
+  const Presence::Entry& entry = presence().entry();
+  const bool outdated = board.state.next_generation() > entry.generation;
+  if (applied_ && outdated && !passed_over_) {
+    const auto sealed = std::find_if(states_.begin(), states_.end(), [&](const State& state) {
+      return state.phase == Phase::kSealed && state.generation == entry.generation;
+    });
+    // The seal may have fallen into a gap in the watch. Its roster is kept for this node.
+    if (sealed == states_.end()) return FetchRoster(entry.generation);
+    if (const std::optional<int> rank = sealed->seats.Find(entry.revision)) {
+      Sit(*sealed, *rank, sealed->seats.size());
+      return options_.rank_only ? Succeed({}) : FetchRoster(entry.generation);
+    }
+  }
+  if (!node_.run_ended_.ok()) return Fail(node_.run_ended_);
+  for (const Refusal& refusal : board.refusals) {
+    if (applied_ && refusal.records.Find(entry.revision)) return Fail(refusal.error);
+  }
+  if (!applied_ || outdated) Apply(entry.revision, LeaseId::kNone);
+}
+
+// The guard on the record's own revision lets it apply once at most, however late a copy arrives.
+void Join::Apply(Revision expected, LeaseId evicted) {
+  const MasterOptions& master = node_.options_;
+  const MemberRecord record{.incarnation = node_.incarnation_,
+                            .replaces = node_.replaces_,
+                            .run = node_.run_,
+                            .generation = std::max(presence().board().state.next_generation(),
+                                                   node_.last_generation_ + 1),
+                            .member_of = node_.member_of_,
+                            .settings = {master.min_peers, master.max_peers, master.order},
+                            .rank = options_.rank,
+                            .hosts_store = master.hosts_store,
+                            .address = master.address,
+                            .value = options_.value};
+  std::erase_if(states_, [&](const State& state) { return state.generation < record.generation; });
+  passed_over_ = false;
+
+  const std::string key = MemberKey(master.name);
+  const std::string value = Encode(record);
+  const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
+  Txn txn{.when = {Condition::ModifiedAt(key, expected)},
+          .then = {Op::Put(key, value, presence().lease()),
+                   Op::Put(kTicketKey, "", presence().lease()), read_ticket},
+          .otherwise = {Op::Read(KeyRange::Key(key)), read_ticket}};
+  request_ = node_.persistent_.Commit(
+      std::move(txn), Delivery::kAtLeastOnce, {},
+      [this, record, value, evicted](const absl::StatusOr<TxnResult>& result) {
+        request_.Cancel();
+        if (!result.ok()) return presence().Break(result.status());
+        OnApplied(record, value, evicted, *result);
+      },
+      "Join as");
+}
+
+void Join::OnApplied(const MemberRecord& record, const std::string& value, LeaseId evicted,
+                     const TxnResult& result) {
+  Revision revision = result.revision;
+  if (!result.succeeded) {
+    if (result.results[0].kvs.empty()) return Apply(0, LeaseId::kNone);
+    const KeyValue& kv = result.results[0].kvs[0];
+    revision = kv.mod_revision;
+    if (kv.value != value || kv.lease != presence().lease()) {
+      const absl::StatusOr<MemberRecord> holder = Decode<MemberRecord>(node_.client_, kv);
+      if (!holder.ok()) return Fail(holder.status());
+      if (holder->incarnation == node_.incarnation_) return Apply(revision, LeaseId::kNone);
+      // Whoever holds a name that this node has held before came later.
+      if (holder->replaces == node_.incarnation_ ||
+          (node_.has_held_name_ && holder->incarnation != node_.replaces_)) {
+        return presence().Break(SupersededError(node_.options_.name));
+      }
+      node_.replaces_ = holder->incarnation;
+      return Apply(revision, kv.lease);
+    }
+  }
+  // The older node may be the chair, and if it lives, this is how it finds out.
+  if (evicted != LeaseId::kNone) {
+    node_.eviction_ =
+        node_.persistent_.Revoke(evicted, {}, [](const absl::StatusOr<core::Nothing>&) {});
+  }
+  const std::vector<KeyValue>& ticket = result.results.back().kvs;
+  presence().set_entry({revision, record.generation, ticket.empty() ? 1 : ticket[0].version});
+  applied_ = node_.has_held_name_ = true;
+  OnNews();
+  node_.SeeToCandidacy();
+}
+
+void Join::Sit(const State& sealed, int rank, int size) {
+  seat_ = std::make_shared<Seat>(node_.client_);
+  seat_->name = node_.options_.name;
+  seat_->incarnation = node_.incarnation_;
+  seat_->joined = presence().entry().revision;
+  seat_->rank = rank;
+  seat_->size = size;
+  seat_->sealed = sealed;
+  node_.TakeSeat(seat_);
+  // Faster peers may have ended the round already. It is this node's round all the same.
+  const auto next = std::find_if(states_.begin(), states_.end(), [&](const State& state) {
+    return state.next_generation() > sealed.generation && state.revision > sealed.revision;
+  });
+  if (next != states_.end()) {
+    node_.EndRound(ChangeFor(sealed, *next, seat_->name, seat_->incarnation));
+  }
+}
+
+void Join::FetchRoster(std::int64_t generation) {
+  request_ = node_.persistent_.Get(RosterKey(generation), {},
+                                   [this](const absl::StatusOr<GetResult>& result) {
+                                     request_.Cancel();
+                                     if (!result.ok()) return presence().Break(result.status());
+                                     OnRoster(*result);
+                                   });
+}
+
+void Join::OnRoster(const GetResult& result) {
+  absl::StatusOr<Roster> roster = result.kv ? Decode<Roster>(node_.client_, *result.kv) : Roster();
+  if (!roster.ok()) return Fail(roster.status());
+  const Presence::Entry& entry = presence().entry();
+  const auto place = std::find(roster->names.begin(), roster->names.end(), node_.options_.name);
+  const int rank = static_cast<int>(place - roster->names.begin());
+  const int size = static_cast<int>(roster->names.size());
+  if (seat_ != nullptr) {
+    // It is dropped only once this node's record has gone.
+    if (result.kv && result.kv->mod_revision == seat_->sealed.revision) {
+      return Succeed(PeersOf(*std::move(roster)));
+    }
+    node_.EndRound({.reason = Change::Reason::kLeaseLost, .message = "the roster is gone"});
+    seat_ = nullptr;
+  } else if (rank < size && entry.revision <= roster->read_at) {
+    // The record under this name at read_at was this node's, unless a newer node had replaced it.
+    return Confirm(*std::move(roster), rank, result.kv->mod_revision);
+  }
+  passed_over_ = true;
+  OnNews();
+  node_.SeeToCandidacy();
+}
+
+void Join::Confirm(Roster roster, int rank, Revision sealed_at) {
+  request_ = node_.persistent_.Get(
+      MemberKey(node_.options_.name), {},
+      [this, roster = std::move(roster), rank,
+       sealed_at](const absl::StatusOr<GetResult>& own) mutable {
+        request_.Cancel();
+        if (!own.ok()) return presence().Break(own.status());
+        const Presence::Entry& entry = presence().entry();
+        if (!own->kv || own->kv->mod_revision != entry.revision) {
+          passed_over_ = true;
+          return OnNews();
+        }
+        Sit({.lineage = node_.lineage_,
+             .run = node_.run_,
+             .generation = entry.generation,
+             .phase = Phase::kSealed,
+             .restarts = roster.restarts,
+             .revision = sealed_at},
+            rank, static_cast<int>(roster.names.size()));
+        Succeed(options_.rank_only ? std::vector<Peer>() : PeersOf(std::move(roster)));
+      });
+}
+
+void Join::Succeed(std::vector<Peer> peers) {
+  Finish(Round{.generation = seat_->generation(),
+               .rank = seat_->rank,
+               .size = seat_->size,
+               .restarts = seat_->sealed.restarts,
+               .peers = std::move(peers)});
+}
+
+void Join::WatchAttendance() {
+  patient_ = true;
+  attendance_watch_ = node_.persistent_.Watch(
+      KeyRange::Key(kAttendanceKey), std::nullopt,
+      [this](const absl::StatusOr<WatchUpdate>& update) {
+        if (!update.ok()) return;  // The board's watch fails too, and says why.
+        const auto take = [this](const KeyValue& kv) {
+          attendance_ = Decode<Attendance>(node_.client_, kv).value_or(Attendance());
+          attendance_revision_ = kv.mod_revision;
+        };
+        for (const KeyValue& kv : update->snapshot.value_or(std::vector<KeyValue>())) take(kv);
+        if (!update->events.empty()) take(update->events.back().kv);
+        ReportProgress();
+      });
+}
+
+void Join::ReportProgress() {
+  if (!options_.on_progress || !waiting() || request_) return;
+  const State& state = presence().board().state;
+  const Presence::Entry& entry = presence().entry();
+  Progress progress;
+  if (state.phase == Phase::kSealed) {
+    // A seal that is older than the record may be of a job whose nodes are all gone.
+    if (presence().board().chair_revision == 0 || !patient_) return;
+    progress = SpareProgress(state);
+  } else if (attendance_.generation == entry.generation && attendance_revision_ > entry.revision) {
+    progress = WithExpected(attendance_.progress, node_.options_.expected);
+  } else {
+    return;
+  }
+  if (std::exchange(reported_, progress) != progress) options_.on_progress(progress);
+}
+
+void Join::OnInterrupt(const absl::Status& why) {
+  if (!absl::IsDeadlineExceeded(why)) return Fail(why);
+  const bool reached = node_.presence_ != nullptr && presence().lease() != LeaseId::kNone;
+  const Revision joined = applied_ ? presence().entry().revision : 0;
+  Close();
+  const auto unreachable = [this, why] {
+    const std::string detail = node_.client_.connection().state().detail;
+    Withdraw(
+        core::MarkUnreachable(absl::DeadlineExceededError(absl::StrCat(
+            why.message(), ": the store does not answer", detail.empty() ? "" : ": ", detail))),
+        kLastTry);
+  };
+  if (!reached) return unreachable();
+  request_ =
+      ExplainShortfall(node_.client_, node_.options_, options_.rank, joined,
+                       [this, why, unreachable](const absl::StatusOr<std::string>& story) {
+                         if (IsUnreachable(story.status())) return unreachable();
+                         Withdraw(absl::DeadlineExceededError(absl::StrCat(
+                                      why.message(), " waiting for peers: ",
+                                      story.ok() ? *story : core::MessageOf(story.status()))),
+                                  kAfterword);
+                       });
+}
+
+void Join::Fail(const absl::Status& why) {
+  if (closing_) return;
+  Close();
+  // Later, because the caller may be the Presence that this destroys.
+  request_ = node_.client_.loop().Soon(
+      [this, why] { Withdraw(why, IsUnreachable(why) ? kLastTry : kAfterword); });
+}
+
+void Join::Abandon(const absl::Status& why) { Finish(why); }
+
+void Join::Withdraw(const absl::Status& why, Duration limit) {
+  node_.EndRound({.reason = Change::Reason::kPeerLeft, .message = "this node withdrew"});
+  const LeaseId lease = node_.Depart();
+  if (node_.run_ended_.ok()) node_.run_ = 0;
+  if (lease == LeaseId::kNone) return Finish(why);
+  request_ = node_.persistent_.Revoke(
+      lease, {.timeout = limit},
+      [this, why](const absl::StatusOr<core::Nothing>& /*else it expires*/) { Finish(why); });
+}
+
+void Join::Close() {
+  closing_ = true;
+  interrupt_.Cancel();
+  request_.Cancel();
+  attendance_watch_.Cancel();
+}
+
+void Join::Finish(absl::StatusOr<Round> result) {
+  Close();
+  node_.join_ = nullptr;
+  if (!result.ok()) {
+    result = core::WithContext(result.status(), "job " + core::Quote(node_.options_.job));
+  }
+  request_ = Answer(node_.client_.loop(), std::move(done_), std::move(result));
+}
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,74 @@
+// One SyncPeers: asks for a place until a round has one, or withdraws.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/loop.h"
+#include "muster/master.h"
+#include "rendezvous/node.h"
+
+namespace muster::rendezvous {
+
+// `options.on_progress` is called on the loop, and must only queue its news.
+class Join {
+ public:
+  Join(Node& node, SyncOptions options, Done<Round> done);
+  Join(const Join&) = delete;
+  Join& operator=(const Join&) = delete;
+  ~Join();
+
+  // Its record is in the store, and it has no seat yet.
+  bool waiting() const { return applied_ && seat_ == nullptr && !closing_; }
+
+  void OnNews();
+  // The node has lost its lease, and needs another.
+  void StartOver();
+  // Withdraws, and then fails.
+  void Fail(const absl::Status& why);
+  // Fails, where the node has withdrawn already.
+  void Abandon(const absl::Status& why);
+
+ private:
+  Presence& presence() const { return *node_.presence_; }
+
+  void Advance();
+  void Apply(Revision expected, LeaseId evicted);
+  void OnApplied(const MemberRecord& record, const std::string& value, LeaseId evicted,
+                 const TxnResult& result);
+  void Sit(const State& sealed, int rank, int size);
+  void FetchRoster(std::int64_t generation);
+  void OnRoster(const GetResult& result);
+  void Confirm(Roster roster, int rank, Revision sealed_at);
+  void Succeed(std::vector<Peer> peers);
+
+  void WatchAttendance();
+  void ReportProgress();
+  void OnInterrupt(const absl::Status& why);
+  void Withdraw(const absl::Status& why, Duration limit);
+  void Close();
+  void Finish(absl::StatusOr<Round> result);
+
+  Node& node_;
+  const SyncOptions options_;
+  Done<Round> done_;
+
+  bool applied_ = false;
+  bool passed_over_ = false;  // The round that the record asks for was sealed without it.
+  bool closing_ = false;
+  bool patient_ = false;       // It has waited long enough for that to be news.
+  std::vector<State> states_;  // Those seen since the record was sent, in order.
+  std::shared_ptr<Seat> seat_;
+
+  Attendance attendance_;
+  Revision attendance_revision_ = 0;
+  std::optional<Progress> reported_;
+
+  core::Pending interrupt_;
+  core::Pending request_;
+  core::Pending attendance_watch_;
+};
+
+}  // namespace muster::rendezvous

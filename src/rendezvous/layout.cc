@@ -1,0 +1,68 @@
+#include "rendezvous/layout.h"
+
+#include <charconv>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "rendezvous/limits.h"
+
+namespace muster::rendezvous {
+
+std::string Escape(std::string_view name) {
+  std::string segment;
+  for (const char c : name) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (absl::ascii_isalnum(byte) || c == '.' || c == '_' || c == '-') {
+      segment += c;
+    } else {
+      absl::StrAppendFormat(&segment, "%%%02X", byte);
+    }
+  }
+  return segment;
+}
+
+std::optional<std::string> Unescape(std::string_view segment) {
+  std::string name;
+  for (std::size_t i = 0; i < segment.size(); ++i) {
+    unsigned char byte = segment[i];
+    if (byte == '%' && i + 2 < segment.size()) {
+      std::from_chars(segment.data() + i + 1, segment.data() + i + 3, byte, 16);
+      i += 2;
+    }
+    name += static_cast<char>(byte);
+  }
+  if (name.empty() || name.size() > kMaxNameBytes || Escape(name) != segment) return std::nullopt;
+  return name;
+}
+
+core::Client InJob(const core::Client& client, std::string_view job) {
+  return client.WithPrefix(std::string(kJobsPrefix) + Escape(job) + "/");
+}
+
+std::string MemberKey(std::string_view name) { return std::string(kMembersPrefix) + Escape(name); }
+
+std::string FinishedKey(int rank) { return std::string(kFinishedPrefix) + std::to_string(rank); }
+
+std::string LogKey(std::int64_t sequence) {
+  return std::string(kLogPrefix) + absl::StrFormat("%02d", sequence % kMaxEvents);
+}
+
+std::string RosterKey(std::int64_t generation) {
+  return absl::StrCat("roster/", absl::Dec(generation, absl::kZeroPad19));
+}
+
+std::string DataPrefix(std::int64_t generation) {
+  return absl::StrCat("data/", absl::Dec(generation, absl::kZeroPad19), "/");
+}
+
+std::optional<int> RankIn(std::string_view key, std::string_view prefix) {
+  if (!key.starts_with(prefix)) return std::nullopt;
+  int rank = 0;
+  const char* const end = key.data() + key.size();
+  const auto [stop, error] = std::from_chars(key.data() + prefix.size(), end, rank);
+  if (error != std::errc() || stop != end || rank < 0) return std::nullopt;
+  return rank;
+}
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,50 @@
+// A job's keys, as seen from inside its prefix. docs/rendezvous.md says what each holds.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/client.h"
+
+namespace muster::rendezvous {
+
+inline constexpr std::string_view kJobsPrefix = "/muster/v1/jobs/";
+
+// Keys that must be seen in order share a watch, and so a prefix. Every node watches the board.
+inline constexpr std::string_view kBoardPrefix = "state";
+inline constexpr std::string_view kStateKey = "state";
+inline constexpr std::string_view kChairKey = "state-chair";
+inline constexpr std::string_view kRefusalsKey = "state-refusals";
+// Only the chair watches the floor.
+inline constexpr std::string_view kFloorPrefix = "m";
+inline constexpr std::string_view kMembersPrefix = "m/";
+inline constexpr std::string_view kFinishedPrefix = "m-done/";
+
+inline constexpr std::string_view kTicketKey = "n";
+inline constexpr std::string_view kAttendanceKey = "attendance";
+inline constexpr std::string_view kNoteKey = "note";
+inline constexpr std::string_view kLogPrefix = "log/";
+inline constexpr std::string_view kFailuresPrefix = "failure/";
+inline constexpr std::string_view kFirstFailureKey = "failure/first";
+inline constexpr std::string_view kLastFailureKey = "failure/last";
+
+// Percent-encodes all but letters, digits and "._-", so that a name is one segment of a key.
+std::string Escape(std::string_view name);
+// Nothing unless Escape makes exactly `segment`.
+std::optional<std::string> Unescape(std::string_view segment);
+
+core::Client InJob(const core::Client& client, std::string_view job);
+
+std::string MemberKey(std::string_view name);
+std::string FinishedKey(int rank);
+std::string LogKey(std::int64_t sequence);
+// These two sort by generation.
+std::string RosterKey(std::int64_t generation);
+std::string DataPrefix(std::int64_t generation);
+
+// The number that follows `prefix` in `key`.
+std::optional<int> RankIn(std::string_view key, std::string_view prefix);
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,189 @@
+// The blocking face of a Node.
+#include "muster/master.h"
+
+#include <utility>
+
+#include "core/access.h"
+#include "core/await.h"
+#include "core/subscriber.h"
+#include "rendezvous/collectives.h"
+#include "rendezvous/job_record.h"
+#include "rendezvous/node.h"
+#include "rendezvous/options.h"
+#include "rendezvous/round_calls.h"
+#include "rendezvous/steps.h"
+
+namespace muster {
+
+using core::Nothing;
+using rendezvous::SeatPtr;
+
+class Master::Impl {
+ public:
+  Impl(Store store, MasterOptions options) : store(std::move(store)) {
+    const core::Client& client = core::Access::ClientOf(this->store);
+    loop().Run([&] { node = std::make_unique<rendezvous::Node>(client, std::move(options)); });
+  }
+
+  void Shutdown() { node.reset(); }
+
+  core::Connection& connection() const { return *core::Access::ConnectionOf(store); }
+  core::Loop& loop() const { return connection().loop(); }
+
+  // Calls `call(seat, args..., done)`, on the loop.
+  template <class T, class Call, class... Args>
+  core::Pending StartInRound(const Round& round, Done<T> done, Call call, Args&&... args) const {
+    const absl::StatusOr<SeatPtr> seat = node->SeatOf(round);
+    if (!seat.ok()) return rendezvous::Answer(loop(), std::move(done), seat.status());
+    return call(*seat, std::forward<Args>(args)..., std::move(done));
+  }
+
+  template <class T, class Call, class... Args>
+  absl::StatusOr<T> InRound(const Round& round, Call call, Args&&... args) const {
+    return core::Await<T>(connection(), [&](Done<T> done) {
+      return StartInRound<T>(round, std::move(done), call, std::forward<Args>(args)...);
+    });
+  }
+
+  const Store store;
+  std::unique_ptr<rendezvous::Node> node;
+};
+
+absl::StatusOr<Master> Master::Create(const Store& store, MasterOptions options) {
+  core::Connection& connection = *core::Access::ConnectionOf(store);
+  if (connection.forked()) return core::ForkedError();
+  absl::StatusOr<MasterOptions> checked = rendezvous::Normalize(std::move(options));
+  if (!checked.ok()) return checked.status();
+  return Master(core::MakeOnLoop<Impl>(connection, store, *std::move(checked)));
+}
+
+Master::Master(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Master::Master(Master&& other) noexcept = default;
+Master& Master::operator=(Master&& other) noexcept = default;
+Master::~Master() = default;
+
+const std::string& Master::name() const { return impl_->node->options().name; }
+
+absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
+  SyncOptions on_loop{.value = options.value,
+                      .rank = options.rank,
+                      .rank_only = options.rank_only,
+                      .call = options.call};
+  Subscription progress;
+  if (options.on_progress) {
+    progress = core::Subscribe<Progress>(
+        impl_->store, [&options](const Progress& news) { options.on_progress(news); },
+        [&](const core::Emitter<Progress>& emit) {
+          on_loop.on_progress = emit;
+          return core::Pending();
+        });
+  }
+  return core::Await<Round>(impl_->connection(), [&](Done<Round> done) {
+    return impl_->node->Sync(std::move(on_loop), std::move(done));
+  });
+}
+
+absl::StatusOr<std::vector<Peer>> Master::GetPeers(const Round& round,
+                                                   const CallOptions& options) const {
+  return impl_->InRound<std::vector<Peer>>(round, rendezvous::GetPeers, options);
+}
+
+absl::StatusOr<std::vector<Peer>> Master::AlivePeers(const CallOptions& options) const {
+  return core::Await<std::vector<Peer>>(impl_->connection(), [&](Done<std::vector<Peer>> done) {
+    return rendezvous::ReadAlivePeers(impl_->node->client(), options, std::move(done));
+  });
+}
+
+absl::StatusOr<Change> Master::WaitForChange(const Round& round, const CallOptions& options) const {
+  return impl_->InRound<Change>(round, rendezvous::WaitForChange, options);
+}
+
+Subscription Master::OnChange(const Round& round,
+                              absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const {
+  using News = absl::StatusOr<Change>;
+  return core::Subscribe<News>(impl_->store, std::move(callback), [&](core::Emitter<News> emit) {
+    return impl_->StartInRound<Change>(
+        round, [emit](News news) { emit(std::move(news)); }, rendezvous::WaitForChange,
+        CallOptions());
+  });
+}
+
+Session::State Master::lease_state() const {
+  Session::State state = Session::State::kLost;
+  if (!impl_->connection().forked()) impl_->loop().Run([&] { state = impl_->node->lease_state(); });
+  return state;
+}
+
+Subscription Master::OnLeaseState(absl::AnyInvocable<void(Session::State)> callback) const {
+  return core::Subscribe<Session::State>(
+      impl_->store, std::move(callback), [&](core::Emitter<Session::State> emit) {
+        emit(impl_->node->lease_state());
+        return impl_->node->OnLeaseChange([emit](Session::State state) { emit(state); });
+      });
+}
+
+absl::Status Master::RequestRestart(const Round& round, std::string_view reason,
+                                    const CallOptions& options) {
+  return impl_->InRound<Nothing>(round, rendezvous::RequestRestart, std::string(reason), options)
+      .status();
+}
+
+absl::Status Master::ReportFailure(const Round& round, WorkerFailure failure,
+                                   const CallOptions& options) {
+  const int max_restarts = impl_->node->options().max_restarts;
+  return impl_
+      ->InRound<Nothing>(round, rendezvous::ReportFailure, std::move(failure), max_restarts,
+                         options)
+      .status();
+}
+
+absl::Status Master::SetStatus(const Round& round, JobState state, std::string_view message,
+                               const CallOptions& options) {
+  return impl_->InRound<Nothing>(round, rendezvous::SetStatus, state, std::string(message), options)
+      .status();
+}
+
+absl::StatusOr<JobStatus> Master::GetStatus(const CallOptions& options) const {
+  return GetJobStatus(impl_->store, impl_->node->options().job, options);
+}
+
+absl::StatusOr<Change> Master::Finish(const Round& round, const CallOptions& options) {
+  return impl_->InRound<Change>(round, rendezvous::Finish, options);
+}
+
+absl::Status Master::Barrier(const Round& round, std::string_view name,
+                             const CallOptions& options) {
+  return AllGather(round, name, "", options).status();
+}
+
+absl::StatusOr<std::vector<std::string>> Master::AllGather(const Round& round,
+                                                           std::string_view name,
+                                                           std::string_view value,
+                                                           const CallOptions& options) {
+  return impl_->InRound<std::vector<std::string>>(round, rendezvous::AllGather, name, value,
+                                                  options);
+}
+
+absl::Status Master::Set(const Round& round, std::string_view key, std::string_view value,
+                         const CallOptions& options) {
+  return impl_->InRound<Nothing>(round, rendezvous::SetKey, key, value, options).status();
+}
+
+absl::StatusOr<std::optional<std::string>> Master::Get(const Round& round, std::string_view key,
+                                                       const CallOptions& options) const {
+  return impl_->InRound<std::optional<std::string>>(round, rendezvous::GetKey, key, options);
+}
+
+absl::StatusOr<std::string> Master::WaitFor(const Round& round, std::string_view key,
+                                            const CallOptions& options) const {
+  return impl_->InRound<std::string>(round, rendezvous::WaitForKey, key, options);
+}
+
+absl::Status Master::Leave(const CallOptions& options) {
+  const auto start = [&](Done<Nothing> done) {
+    return impl_->node->Leave(options, std::move(done));
+  };
+  return core::Await<Nothing>(impl_->connection(), start).status();
+}
+
+}  // namespace muster

@@ -1,0 +1,181 @@
+#include "rendezvous/node.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/connection.h"
+#include "core/status.h"
+#include "rendezvous/errors.h"
+#include "rendezvous/join.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/names.h"
+#include "rendezvous/options.h"
+#include "rendezvous/steps.h"
+#include "rendezvous/transitions.h"
+
+namespace muster::rendezvous {
+namespace {
+
+using Reason = Change::Reason;
+
+constexpr std::size_t kSeatsKept = 8;
+
+Reason ReasonFor(const absl::Status& broken) {
+  if (IsLeaseLost(broken)) return Reason::kLeaseLost;
+  if (IsStoreReset(broken)) return Reason::kStoreReset;
+  return IsSuperseded(broken) ? Reason::kSuperseded : Reason::kStoreError;
+}
+
+}  // namespace
+
+Node::Node(const core::Client& client, MasterOptions options)
+    : client_(InJob(client, options.job)),
+      persistent_(client_.Persistent()),
+      options_(std::move(options)),
+      incarnation_(client.loop().Random() | 1) {}
+
+Node::~Node() {
+  EndRound({.reason = Reason::kPeerLeft,
+            .peer = options_.name,
+            .message = "this node's Master was destroyed"});
+  Depart();
+}
+
+core::Pending Node::Sync(SyncOptions options, Done<Round> done) {
+  absl::Status check = CheckSync(options_, options);
+  check.Update(superseded_);
+  if (join_ != nullptr) {
+    check.Update(absl::FailedPreconditionError("another SyncPeers is under way on this Master"));
+  }
+  if (!check.ok()) return Answer(client_.loop(), std::move(done), check);
+  // The chair sees the new record, and ends the round for the others.
+  EndRound({.reason = Reason::kRestartRequested,
+            .peer = options_.name,
+            .message = "this node synced again"});
+  return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done)));
+}
+
+core::Pending Node::Leave(const CallOptions& call, Done<core::Nothing> done) {
+  const std::shared_ptr<Seat> seat = LiveSeat();
+  EndRound({.reason = Reason::kPeerLeft, .peer = options_.name, .message = "this node left"});
+  const LeaseId lease = Depart();
+  run_ = 0;
+  run_ended_ = absl::OkStatus();
+  if (join_ != nullptr) join_->Abandon(absl::CancelledError("this node left"));
+  if (lease == LeaseId::kNone) return Answer(client_.loop(), std::move(done), core::Nothing{});
+  if (seat == nullptr || seat->finished) return client_.Revoke(lease, call, std::move(done));
+
+  // Without this the chair would see only that the record is gone, and report a death.
+  Txn txn = Reopen(seat->sealed, {.kind = Cause::Kind::kPeerLeft, .peer = options_.name});
+  txn.when = seat->Fence();
+  return InSteps([&](core::Pending& step) {
+    step = client_.Commit(
+        std::move(txn), Delivery::kAtLeastOnce, call,
+        [&step, client = client_, budget = Budget(client_, call), lease,
+         done = std::move(done)](const absl::StatusOr<TxnResult>& result) mutable {
+          if (IsUnreachable(result.status())) return std::move(done)(result.status());
+          step = client.Revoke(lease, budget.Rest(), std::move(done));
+        },
+        "Leave of");
+  });
+}
+
+absl::StatusOr<std::shared_ptr<Seat>> Node::SeatOf(const Round& round) const {
+  const auto found = seats_.find(round.generation);
+  if (found != seats_.end() && found->second->rank == round.rank) return found->second;
+  if (round.generation <= 0 || round.generation > forgotten_) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Show(options_.name), " never had rank ", round.rank, " in generation ", round.generation));
+  }
+  auto seat = std::make_shared<Seat>(client_);
+  seat->name = options_.name;
+  seat->rank = round.rank;
+  seat->size = round.size;
+  seat->sealed.generation = round.generation;
+  seat->End({.reason = Reason::kRestartRequested, .message = "this node has synced again since"});
+  return seat;
+}
+
+void Node::OnNews() {
+  const Board& board = presence_->board();
+  if (board.revision == 0) return;
+  FollowRun(board.state);
+  const std::shared_ptr<Seat> seat = LiveSeat();
+  if (seat != nullptr && board.state.revision != seat->sealed.revision) {
+    EndRound(ChangeFor(seat->sealed, board.state, options_.name, incarnation_));
+  }
+  if (join_ != nullptr) join_->OnNews();
+  SeeToCandidacy();
+}
+
+void Node::FollowRun(const State& state) {
+  const bool other_record = lineage_ != 0 && state.lineage != lineage_;
+  lineage_ = state.lineage;
+  if (!run_ended_.ok()) return;
+  if (run_ == 0 || other_record || state.next_run() < run_) run_ = state.next_run();
+  if (state.next_run() == run_) return;
+  run_ended_ =
+      JobEndedError(state.run == run_ ? Describe(state) : "the job ended, and another run began");
+}
+
+void Node::OnLeaseState(Session::State state) {
+  if (std::exchange(lease_state_, state) != state) lease_listeners_.Notify(state);
+}
+
+void Node::OnBroken(const absl::Status& why) {
+  // Calls that wait are told of a closed connection by the connection, as an error.
+  if (!client_.connection().closed()) {
+    EndRound({.reason = ReasonFor(why), .peer = options_.name, .message = core::MessageOf(why)});
+  }
+  if (IsSuperseded(why)) superseded_ = why;
+  if (IsStoreReset(why)) run_ = 0;
+  const bool rejoin = IsLeaseLost(why) || IsStoreReset(why);
+  if (join_ != nullptr && !rejoin) return join_->Fail(why);
+
+  // A store that was restored from a snapshot may still have the lease, and this node's record.
+  if (const LeaseId lease = Depart(); lease != LeaseId::kNone && !IsLeaseLost(why)) {
+    revocation_ = persistent_.Revoke(lease, {}, [](const absl::StatusOr<core::Nothing>&) {});
+  }
+  if (join_ != nullptr) join_->StartOver();
+}
+
+void Node::Attend(const CallOptions& grant) {
+  if (presence_ != nullptr) return;
+  Observer& observer = *this;
+  presence_ = std::make_unique<Presence>(persistent_, options_, incarnation_, grant, observer);
+}
+
+LeaseId Node::Depart() {
+  const LeaseId lease = presence_ ? presence_->lease() : LeaseId::kNone;
+  presence_.reset();
+  member_of_ = 0;
+  OnLeaseState(Session::State::kLost);
+  return lease;
+}
+
+void Node::TakeSeat(const std::shared_ptr<Seat>& seat) {
+  last_generation_ = member_of_ = seat->generation();
+  replaces_ = 0;
+  seats_[seat->generation()] = seat;
+  if (seats_.size() > kSeatsKept) forgotten_ = seats_.extract(seats_.begin()).key();
+}
+
+std::shared_ptr<Seat> Node::LiveSeat() const {
+  if (seats_.empty() || seats_.rbegin()->second->change) return nullptr;
+  return seats_.rbegin()->second;
+}
+
+void Node::EndRound(Change change) {
+  const std::shared_ptr<Seat> seat = LiveSeat();
+  if (seat == nullptr) return;
+  if (change.reason == Reason::kSuperseded) superseded_ = SupersededError(options_.name);
+  seat->End(std::move(change));
+}
+
+void Node::SeeToCandidacy() {
+  if (presence_ == nullptr) return;
+  // Only those who depend on a chair stand for it: a node that is about to leave would not last.
+  presence_->Stand(LiveSeat() != nullptr || (join_ != nullptr && join_->waiting()));
+}
+
+}  // namespace muster::rendezvous

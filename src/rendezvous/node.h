@@ -1,0 +1,82 @@
+// A Master as seen from the loop: what lasts from one round, and one lease, to the next.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "core/client.h"
+#include "core/listeners.h"
+#include "muster/master.h"
+#include "rendezvous/presence.h"
+#include "rendezvous/seat.h"
+
+namespace muster::rendezvous {
+
+class Join;
+
+// Made, used and destroyed on the loop. It outlives the Pendings of Sync and Leave.
+class Node final : private Presence::Observer {
+ public:
+  // `options` has been through Normalize.
+  Node(const core::Client& client, MasterOptions options);
+  ~Node() override;
+
+  const core::Client& client() const { return client_; }
+  const MasterOptions& options() const { return options_; }
+
+  core::Pending Sync(SyncOptions options, Done<Round> done);
+  core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
+
+  // Never null; it has ended unless it is the present round's.
+  absl::StatusOr<std::shared_ptr<Seat>> SeatOf(const Round& round) const;
+
+  Session::State lease_state() const { return lease_state_; }
+  // The handler must only queue its news.
+  core::Pending OnLeaseChange(core::Listeners<Session::State>::Handler handler) {
+    return lease_listeners_.Add(std::move(handler));
+  }
+
+ private:
+  friend class Join;
+
+  void OnNews() override;
+  void OnLeaseState(Session::State state) override;
+  void OnBroken(const absl::Status& why) override;
+
+  void Attend(const CallOptions& grant);
+  // Stops the heartbeats, and returns the lease that is left to revoke.
+  LeaseId Depart();
+  void FollowRun(const State& state);
+  void TakeSeat(const std::shared_ptr<Seat>& seat);
+  // The seat of a round that is still running, or null.
+  std::shared_ptr<Seat> LiveSeat() const;
+  void EndRound(Change change);
+  void SeeToCandidacy();
+
+  core::Client client_;
+  core::Client persistent_;
+  const MasterOptions options_;
+  const Incarnation incarnation_;
+
+  std::unique_ptr<Presence> presence_;
+  Join* join_ = nullptr;
+  std::map<std::int64_t, std::shared_ptr<Seat>> seats_;  // The last few, by generation.
+  std::int64_t forgotten_ = 0;                           // The last one dropped from there.
+  std::int64_t last_generation_ = 0;
+  std::int64_t member_of_ = 0;  // The last round held with the present lease.
+
+  std::uint64_t lineage_ = 0;
+  std::int64_t run_ = 0;  // The one that this node came to. 0: none.
+  absl::Status run_ended_;
+  absl::Status superseded_;
+  bool has_held_name_ = false;
+  Incarnation replaces_ = 0;
+
+  Session::State lease_state_ = Session::State::kLost;
+  core::Listeners<Session::State> lease_listeners_;
+  core::Pending eviction_;    // Of the node that this one replaces.
+  core::Pending revocation_;  // Of a lease that was given up in passing.
+};
+
+}  // namespace muster::rendezvous

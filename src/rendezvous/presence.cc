@@ -1,0 +1,168 @@
+#include "rendezvous/presence.h"
+
+#include <cmath>
+#include <utility>
+
+#include "core/status.h"
+#include "rendezvous/errors.h"
+#include "rendezvous/layout.h"
+
+namespace muster::rendezvous {
+namespace {
+
+// Each doubling of the ticket waits this much longer for a vacant chair. So few nodes compete for
+// it, and yet it is soon taken if hundreds have died.
+constexpr double kClaimStepMillis = 50;
+constexpr Duration kDiagnosisLimit{1'000};
+
+absl::Status RecordLostError() {
+  return core::StoreResetError("the store was reset, or the job's record was deleted");
+}
+
+bool IsOtherRecord(const State& known, const State& now) {
+  return known.revision != 0 && (now.lineage != known.lineage || now.revision < known.revision);
+}
+
+}  // namespace
+
+Presence::Presence(const core::Client& client, const MasterOptions& options,
+                   Incarnation incarnation, const CallOptions& grant, Observer& observer)
+    : client_(client), options_(options), incarnation_(incarnation), observer_(observer) {
+  heartbeat_ = client_.Grant(
+      {.ttl = options_.heartbeat_ttl}, grant,
+      [this](const absl::StatusOr<core::GrantedLease>& granted) { OnGranted(granted); });
+  watch_ = client_.Watch(KeyRange::Prefix(kBoardPrefix), std::nullopt,
+                         [this](const absl::StatusOr<WatchUpdate>& update) { OnUpdate(update); });
+}
+
+void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {
+  if (!granted.ok()) return Break(granted.status());
+  lease_ = granted->lease.id;
+  heartbeat_ = client_.KeepAlive(*granted, [this](Session::State state) {
+    if (state != Session::State::kLost) return observer_.OnLeaseState(state);
+    Break(core::LeaseLostError("this node's lease ran out"));
+  });
+  observer_.OnLeaseState(Session::State::kAlive);
+  observer_.OnNews();
+}
+
+void Presence::OnUpdate(const absl::StatusOr<WatchUpdate>& update) {
+  if (!update.ok()) return Break(update.status());
+  if (update->store_reset) return Break(RecordLostError());
+  absl::Status status;
+  if (update->snapshot) {
+    Board board{.revision = update->revision};
+    for (const KeyValue& kv : *update->snapshot) status.Update(Apply(board, kv, false));
+    claim_.Cancel();  // The chair may have been taken and given up again in the gap.
+    Adopt(std::move(board), status);
+    return;
+  }
+  // One revision at a time: a round may have been sealed and ended again within one update.
+  for (auto event = update->events.begin(); event != update->events.end();) {
+    Board board = board_;
+    board.revision = event->kv.mod_revision;
+    for (; event != update->events.end() && event->kv.mod_revision == board.revision; ++event) {
+      status.Update(Apply(board, event->kv, event->type == Event::Type::kDelete));
+    }
+    if (!Adopt(std::move(board), status)) return;
+  }
+}
+
+absl::Status Presence::Apply(Board& board, const KeyValue& kv, bool deleted) const {
+  if (kv.key == kStateKey) {
+    absl::StatusOr<State> state = deleted ? State() : Decode<State>(client_, kv);
+    if (!state.ok()) return state.status();
+    board.state = *std::move(state);
+  } else if (kv.key == kRefusalsKey) {
+    absl::StatusOr<Refusals> refusals = deleted ? Refusals() : Decode<Refusals>(client_, kv);
+    if (!refusals.ok()) return refusals.status();
+    board.refusals = *std::move(refusals);
+  } else if (kv.key == kChairKey) {
+    board.chair_revision = deleted ? 0 : kv.mod_revision;
+    board.chair_lease = deleted ? LeaseId::kNone : kv.lease;
+    // Anything else there would be waited on for good.
+    if (!deleted) return Decode<Note>(client_, kv).status();
+  }
+  return absl::OkStatus();
+}
+
+bool Presence::Adopt(Board board, const absl::Status& status) {
+  if (!status.ok() || IsOtherRecord(board_.state, board.state)) {
+    watch_.Cancel();
+    Break(status.ok() ? RecordLostError() : status);
+    return false;
+  }
+  board_ = std::move(board);
+  observer_.OnNews();
+  SeeToChair();
+  if (chair_) chair_->OnBoard();
+  return true;
+}
+
+void Presence::Stand(bool stand) {
+  standing_ = stand;
+  SeeToChair();
+}
+
+void Presence::SeeToChair() {
+  if (!ready()) return;
+  // The board says who the chair is, not the claim's reply, which may be lost or late.
+  const Revision mine = board_.chair_lease == lease_ ? board_.chair_revision : 0;
+  if (std::exchange(chair_revision_, mine) != mine) {
+    chair_.reset();
+    if (mine != 0) {
+      chair_ = std::make_unique<Chair>(client_, options_, board_, entry_.revision,
+                                       [this](const absl::Status& why) { Break(why); });
+    }
+  }
+  if (!standing_ || board_.chair_revision != 0) return claim_.Cancel();
+  if (claim_) return;
+  const double steps = std::log2(static_cast<double>(entry_.ticket));
+  claim_ =
+      client_.loop().After(Duration(std::lround(kClaimStepMillis * steps)), [this] { Claim(); });
+}
+
+void Presence::Claim() {
+  Txn txn{.when = {Condition::Absent(kChairKey)},
+          .then = {Op::Put(kChairKey, Encode(Note{options_.name}), lease_)}};
+  claim_ = client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
+                          [this](const absl::StatusOr<TxnResult>& result) {
+                            if (!result.ok()) Break(result.status());
+                          });
+}
+
+void Presence::Break(const absl::Status& why) {
+  if (ending_) return;
+  heartbeat_.Cancel();
+  claim_.Cancel();
+  if (!IsLeaseLost(why)) {
+    watch_.Cancel();
+    ending_ = client_.loop().Soon([this, why] { observer_.OnBroken(why); });
+    return;
+  }
+  // A lease also ends when a newer node takes the name, and when the store is reset.
+  Txn read{.then = {Op::Read(KeyRange::Key(MemberKey(options_.name))),
+                    Op::Read(KeyRange::Key(kStateKey))}};
+  ending_ = client_.Commit(
+      std::move(read), Delivery::kAtLeastOnce, {.timeout = kDiagnosisLimit},
+      [this, why, lineage = board_.state.lineage](const absl::StatusOr<TxnResult>& found) {
+        if (found.ok()) return observer_.OnBroken(Diagnose(why, lineage, *found));
+        const bool telling = IsStoreReset(found.status()) || absl::IsCancelled(found.status());
+        observer_.OnBroken(telling ? found.status() : why);
+      },
+      "Read");
+}
+
+absl::Status Presence::Diagnose(const absl::Status& lost, std::uint64_t lineage,
+                                const TxnResult& found) const {
+  for (const KeyValue& kv : found.results[0].kvs) {
+    const absl::StatusOr<MemberRecord> holder = Decode<MemberRecord>(client_, kv);
+    if (holder.ok() && holder->replaces == incarnation_) return SupersededError(options_.name);
+  }
+  const std::vector<KeyValue>& kvs = found.results[1].kvs;
+  const absl::StatusOr<State> state = kvs.empty() ? State() : Decode<State>(client_, kvs[0]);
+  const bool reset = state.ok() && lineage != 0 && state->lineage != lineage;
+  return reset ? RecordLostError() : lost;
+}
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,80 @@
+// A node's hold on a job, for the life of one lease: its heartbeats, its view of the board, and
+// its turn in the chair.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "core/client.h"
+#include "rendezvous/board.h"
+#include "rendezvous/chair.h"
+
+namespace muster::rendezvous {
+
+class Presence {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // The lease has come, or the board has moved on by one revision. These two may not destroy the
+    // Presence.
+    virtual void OnNews() = 0;
+    virtual void OnLeaseState(Session::State state) = 0;
+    // The last call, which may. IsLeaseLost, IsStoreReset, IsSuperseded or a permanent error.
+    virtual void OnBroken(const absl::Status& why) = 0;
+  };
+
+  // This node's record in the store.
+  struct Entry {
+    Revision revision = 0;
+    std::int64_t generation = 0;
+    std::int64_t ticket = 1;  // Its place in the line for the chair.
+  };
+
+  // `client` never gives up; `grant` limits the request for the lease.
+  Presence(const core::Client& client, const MasterOptions& options, Incarnation incarnation,
+           const CallOptions& grant, Observer& observer);
+
+  bool ready() const { return lease_ != LeaseId::kNone && board_.revision != 0 && !ending_; }
+  bool ending() const { return static_cast<bool>(ending_); }
+  LeaseId lease() const { return lease_; }
+  const Board& board() const { return board_; }
+  const Entry& entry() const { return entry_; }
+  void set_entry(const Entry& entry) { entry_ = entry; }
+
+  // Whether to take the chair when it is vacant.
+  void Stand(bool stand);
+  // Reports that a request has failed for good. OnBroken follows.
+  void Break(const absl::Status& why);
+
+ private:
+  void OnGranted(const absl::StatusOr<core::GrantedLease>& granted);
+  void OnUpdate(const absl::StatusOr<WatchUpdate>& update);
+  absl::Status Apply(Board& board, const KeyValue& kv, bool deleted) const;
+  // Returns false if that broke the Presence.
+  bool Adopt(Board board, const absl::Status& status);
+  void SeeToChair();
+  void Claim();
+  absl::Status Diagnose(const absl::Status& lost, std::uint64_t lineage,
+                        const TxnResult& found) const;
+
+  core::Client client_;
+  const MasterOptions& options_;
+  const Incarnation incarnation_;
+  Observer& observer_;
+
+  LeaseId lease_ = LeaseId::kNone;
+  Board board_;
+  Entry entry_;
+  bool standing_ = false;
+  std::unique_ptr<Chair> chair_;
+  Revision chair_revision_ = 0;
+
+  core::Pending heartbeat_;
+  core::Pending watch_;
+  core::Pending claim_;
+  core::Pending ending_;
+};
+
+}  // namespace muster::rendezvous

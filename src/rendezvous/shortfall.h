@@ -1,0 +1,20 @@
+// Says why a node has no round at its deadline.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/client.h"
+#include "muster/master.h"
+#include "rendezvous/records.h"
+
+namespace muster::rendezvous {
+
+// What a node sees that waits beside the round `sealed`.
+Progress SpareProgress(const State& sealed);
+
+// `joined` is the revision of the node's record, or 0. It takes kAfterword at most.
+core::Pending ExplainShortfall(const core::Client& client, const MasterOptions& options,
+                               std::optional<int> rank, Revision joined, Done<std::string> done);
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,189 @@
+#include "rendezvous/wire.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_cat.h"
+#include "rendezvous/limits.h"
+
+namespace muster::rendezvous {
+namespace {
+
+constexpr std::string_view kMagic = "mu";
+constexpr std::size_t kHeaderBytes = 4;  // The magic, the format version and the kind.
+constexpr std::size_t kChecksumBytes = 4;
+constexpr int kMaxWidth = 61;
+
+const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
+
+std::string Checksum(std::string_view text) {
+  const uLong sum = crc32_z(0, BytesOf(text), text.size());
+  std::string bytes;
+  for (std::size_t i = 0; i < kChecksumBytes; ++i) bytes += static_cast<char>(sum >> (8 * i));
+  return bytes;
+}
+
+}  // namespace
+
+RevisionList::RevisionList(const std::vector<Revision>& revisions)
+    : size_(static_cast<int>(revisions.size())) {
+  if (revisions.empty()) return;
+  const auto [lowest, highest] = std::minmax_element(revisions.begin(), revisions.end());
+  base_ = *lowest;
+  width_ = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(*highest - base_)));
+  bits_.resize((revisions.size() * width_ + 7) / 8);
+  std::size_t position = 0;
+  for (const Revision revision : revisions) {
+    for (int bit = 0; bit < width_; ++bit, ++position) {
+      if (((revision - base_) >> bit & 1) == 0) continue;
+      bits_[position / 8] = static_cast<char>(bits_[position / 8] | 1 << position % 8);
+    }
+  }
+}
+
+Revision RevisionList::at(int index) const {
+  std::size_t position = static_cast<std::size_t>(index) * width_;
+  std::uint64_t offset = 0;
+  for (int filled = 0; filled < width_;) {
+    const int skipped = static_cast<int>(position % 8);
+    const std::uint64_t byte = static_cast<unsigned char>(bits_[position / 8]);
+    offset |= byte >> skipped << filled;
+    filled += 8 - skipped;
+    position += 8 - skipped;
+  }
+  return base_ + static_cast<Revision>(offset & ((std::uint64_t{1} << width_) - 1));
+}
+
+std::optional<int> RevisionList::Find(Revision revision) const {
+  for (int index = 0; index < size_; ++index) {
+    if (at(index) == revision) return index;
+  }
+  return std::nullopt;
+}
+
+Writer& Writer::Number(std::uint64_t number) {
+  for (; number >= 0x80; number >>= 7) fields_ += static_cast<char>(number | 0x80);
+  fields_ += static_cast<char>(number);
+  return *this;
+}
+
+Writer& Writer::Signed(int number) { return Number(static_cast<std::uint32_t>(number)); }
+
+Writer& Writer::Text(std::string_view text) {
+  Number(text.size()).fields_ += text;
+  return *this;
+}
+
+Writer& Writer::Texts(const std::vector<std::string>& texts) {
+  Number(texts.size());
+  for (const std::string& text : texts) Text(text);
+  return *this;
+}
+
+Writer& Writer::Revisions(const RevisionList& list) {
+  Number(list.size_).Number(list.base_).Number(list.width_).fields_ += list.bits_;
+  return *this;
+}
+
+std::string Writer::Frame(char kind) const {
+  std::string record(kMagic);
+  record += static_cast<char>(kFormatVersion);
+  record += kind;
+  record += fields_;
+  return record + Checksum(record);
+}
+
+std::string Writer::FrameCompressed(char kind) const {
+  uLongf size = compressBound(fields_.size());
+  std::string packed(size, '\0');
+  // With room for the bound it can only run out of memory, and then readers find no valid stream.
+  const int result =
+      compress(reinterpret_cast<Bytef*>(packed.data()), &size, BytesOf(fields_), fields_.size());
+  packed.resize(result == Z_OK ? size : 0);
+  return Writer().Number(fields_.size()).Text(packed).Frame(kind);
+}
+
+Reader::Reader(std::string_view record, char kind) {
+  Require(record.size() >= kHeaderBytes && record.starts_with(kMagic), "muster did not write it");
+  if (!status_.ok()) return;
+  const int version = static_cast<unsigned char>(record[kMagic.size()]);
+  if (version > kFormatVersion) {
+    status_ = absl::FailedPreconditionError(absl::StrCat("has format version ", version,
+                                                         ", and this release of muster reads only ",
+                                                         kFormatVersion, ": upgrade this node"));
+    return;
+  }
+  Require(record.size() >= kHeaderBytes + kChecksumBytes, "it is cut short");
+  if (!status_.ok()) return;
+  const std::string_view body = record.substr(0, record.size() - kChecksumBytes);
+  rest_ = body.substr(kHeaderBytes);
+  Require(record.ends_with(Checksum(body)), "its checksum is wrong");
+  Require(body[kHeaderBytes - 1] == kind, "it is a record of another kind");
+}
+
+void Reader::Inflate() {
+  inflated_.resize(Number(kMaxInflatedBytes));
+  const std::string_view packed = Take(Bits());
+  if (!status_.ok()) return;
+  uLongf size = inflated_.size();
+  const int result =
+      uncompress(reinterpret_cast<Bytef*>(inflated_.data()), &size, BytesOf(packed), packed.size());
+  rest_ = inflated_;
+  Require(result == Z_OK && size == inflated_.size(), "it does not inflate to its stated size");
+}
+
+void Reader::Require(bool condition, const char* fault) {
+  if (condition) return;
+  status_.Update(absl::DataLossError(absl::StrCat("is damaged: ", fault)));
+  rest_ = {};
+}
+
+std::string_view Reader::Take(std::uint64_t bytes) {
+  Require(bytes <= rest_.size(), "it is cut short");
+  const std::string_view taken = rest_.substr(0, bytes);
+  rest_.remove_prefix(taken.size());
+  return taken;
+}
+
+std::uint64_t Reader::Bits() {
+  std::uint64_t number = 0;
+  for (int shift = 0; shift < 64; shift += 7) {
+    const std::string_view byte = Take(1);
+    if (byte.empty()) return 0;
+    number |= static_cast<std::uint64_t>(byte[0] & 0x7f) << shift;
+    if ((byte[0] & 0x80) == 0) return number;
+  }
+  Require(false, "a number is too long");
+  return 0;
+}
+
+std::int64_t Reader::Number(std::int64_t max) {
+  const std::uint64_t number = Bits();
+  Require(number <= static_cast<std::uint64_t>(max), "a field is past its limit");
+  return status_.ok() ? static_cast<std::int64_t>(number) : 0;
+}
+
+int Reader::Signed() { return static_cast<int>(Number(std::numeric_limits<std::uint32_t>::max())); }
+
+std::string Reader::Text(std::size_t max_bytes) {
+  return std::string(Take(Number(static_cast<std::int64_t>(max_bytes))));
+}
+
+std::vector<std::string> Reader::Texts(std::size_t max_count, std::size_t max_bytes) {
+  std::vector<std::string> texts(Number(static_cast<std::int64_t>(max_count)));
+  for (std::string& text : texts) text = Text(max_bytes);
+  return texts;
+}
+
+RevisionList Reader::Revisions() {
+  RevisionList list;
+  list.size_ = Int(kMaxPeers);
+  list.base_ = Number();
+  list.width_ = Int(kMaxWidth);
+  list.bits_ = Take((static_cast<std::uint64_t>(list.size_) * list.width_ + 7) / 8);
+  return status_.ok() ? list : RevisionList();
+}
+
+}  // namespace muster::rendezvous
