@@ -1,1 +1,3 @@
 # One muster_program(NAME SOURCE...) line for each example.
+muster_program(elastic elastic.cc)
+muster_program(rendezvous rendezvous.cc)

@@ -7,13 +7,18 @@ add_executable(muster_cli
   help.cc
   hosting.cc
   invocation.cc
+  job_report.cc
+  jobs.cc
+  join_options.cc
   json.cc
   keys.cc
   main.cc
   output.cc
   parser.cc
+  progress_display.cc
   serve.cc
   signals.cc
+  sync.cc
   watch.cc)
 find_package(CLI11 CONFIG REQUIRED)
 muster_configure_target(muster_cli)

@@ -9,9 +9,19 @@ Command CasCommand();
 Command WatchCommand();
 Command HealthCommand();
 Command ServeCommand();
+Command SyncCommand();
+Command StatusCommand();
+Command JobsCommand();
+Command RestartCommand();
+Command StopCommand();
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
+  commands.push_back(SyncCommand());
+  commands.push_back(StatusCommand());
+  commands.push_back(JobsCommand());
+  commands.push_back(RestartCommand());
+  commands.push_back(StopCommand());
   commands.push_back(GetCommand());
   commands.push_back(PutCommand());
   commands.push_back(DelCommand());
