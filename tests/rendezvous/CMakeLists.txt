@@ -1,0 +1,12 @@
+muster_test(rendezvous TIMEOUT 240
+  PROGRAMS muster_cli examples_elastic examples_rendezvous
+  SOURCES
+    collectives_test.cc
+    command_test.cc
+    elastic_test.cc
+    faults_test.cc
+    joining_test.cc
+    record_test.cc
+    rules_test.cc
+    simulation.cc
+    simulation_test.cc)

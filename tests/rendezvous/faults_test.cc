@@ -1,0 +1,306 @@
+// The rendezvous where time and the network are the test's to command.
+#include <atomic>
+
+#include "job_fixture.h"
+#include "muster/testing/simulated_store.h"
+#include "support/etcd_cluster.h"
+
+namespace muster::test {
+namespace {
+
+using ::testing::ElementsAre;
+
+// On a manual clock.
+class Simulated : public ::testing::Test, protected JobFixture {
+ protected:
+  Simulated() { options_.heartbeat_ttl = 9s; }
+  Store Connect() override { return sim_.Connect(); }
+  void TearDown() override {
+    for (const auto& [name, node] : nodes_) node->stop.request_stop();
+    sim_.Advance(1min);
+  }
+
+  // A node with a connection of its own.
+  SimulatedNetwork AddApart(const std::string& name) {
+    const SimulatedClient client = sim_.Connect();
+    Add(name, client);
+    return client.network();
+  }
+
+  // Starts these, and moves time on until all have their round.
+  Names Form(const Names& names) {
+    for (const std::string& name : names) {
+      (nodes_.contains(name) ? node(name) : Add(name)).Start({.call = {.timeout = kForever}});
+    }
+    for (const std::string& name : names) Pump([&] { return !node(name).waiting(); });
+    return Await(names);
+  }
+  void Pump(const std::function<bool()>& done) {
+    const auto step = [&] { return sim_.Advance(100ms), done(); };
+    if (!Eventually(step)) throw std::runtime_error("it never happened");
+  }
+  template <class Call>
+  auto Pumping(Call call) {
+    auto result = InBackground(std::move(call));
+    Pump([&] { return result.wait_for(0s) == std::future_status::ready; });
+    return result.get();
+  }
+  bool Running(const std::string& name) {
+    return !node(name).master.WaitForChange(node(name).round, {.timeout = 0s}).ok();
+  }
+
+  SimulatedStore sim_;
+};
+
+TEST_F(Simulated, TheLastCallStartsAnewWhenSomeoneComes) {
+  SetSize(2, 8);
+  options_.last_call = 5s;
+  Names names;
+  for (const char* name : {"a", "b", "c", "d"}) {
+    names.push_back(name);
+    Add(name).Start();
+    AwaitWaiting(names);
+    sim_.Advance(4999ms);
+    EXPECT_EQ(Status().generation, 0);
+  }
+  sim_.Advance(1ms);
+  EXPECT_EQ(Await(names), names);
+}
+
+TEST_F(Simulated, SeveralNewcomersCauseOneGenerationAndTheRoundRunsMeanwhile) {
+  SetSize(1, 8);
+  options_.last_call = 5s;
+  Form({"m"});
+  Names newcomers;
+  for (const char* name : {"a", "b", "c"}) {
+    newcomers.push_back(name);
+    Add(name).Start();
+    AwaitWaiting(newcomers);
+    sim_.Advance(4s);
+    EXPECT_TRUE(Running("m"));
+  }
+  sim_.Advance(1s);
+  EXPECT_EQ(node("m").NextChange().reason, Reason::kPeerWaiting);
+  node("m").Start();
+  EXPECT_THAT(Await({"m", "a", "b", "c"}), ElementsAre("m", "a", "b", "c"));
+  EXPECT_EQ(node("m").round.generation, 2);
+}
+
+TEST_F(Simulated, InDoubtIsNotLost) {
+  SetSize(2);
+  const SimulatedNetwork network = AddApart("b");
+  Form({"a", "b"});
+  std::vector<Session::State> states;
+  const Subscription subscription =
+      node("b").master.OnLeaseState([&](Session::State state) { states.push_back(state); });
+  // The store keeps the lease, as etcd does through an election.
+  const LeaseId lease = LeaseOf("b");
+  network.Partition();
+  for (int second = 0; second < 30; ++second) {
+    ASSERT_THAT(store().RefreshLease(lease), IsOk());
+    sim_.Advance(1s);
+  }
+  EXPECT_EQ(node("b").master.lease_state(), Session::State::kInDoubt);
+  network.Heal();
+  sim_.Advance(5s);
+  EXPECT_TRUE(Running("a") && Running("b"));
+
+  network.Partition();
+  sim_.Advance(30s);
+  EXPECT_EQ(node("a").NextChange().reason, Reason::kPeerLost);
+  EXPECT_TRUE(Running("b"));
+  network.Heal();
+  sim_.Advance(5s);
+  EXPECT_EQ(node("b").NextChange().reason, Reason::kLeaseLost);
+  sim_.FlushCallbacks();
+  using enum Session::State;
+  EXPECT_THAT(states, ElementsAre(kAlive, kInDoubt, kAlive, kInDoubt, kLost));
+}
+
+TEST_F(Simulated, TheStoreFencesAMemberThatHasNotHeardYet) {
+  SetSize(2);
+  const SimulatedNetwork network = AddApart("b");
+  Form({"a", "b"});
+  network.Inject(Fault::kRefuse, {.kind = RequestKind::kWatch, .count = 1000});
+  network.Partition();
+  network.Heal();
+  ASSERT_THAT(RestartJob(store(), "job"), IsOk());
+  TestNode& b = node("b");
+  ASSERT_TRUE(Running("b"));
+  const auto fenced = FailsAs(IsRoundOver, "generation 1");
+  EXPECT_THAT(b.master.Set(b.round, "key", "value"), fenced);
+  EXPECT_THAT(b.master.SetStatus(b.round, JobState::kCompleted), fenced);
+  EXPECT_THAT(b.master.ReportFailure(b.round, {}), fenced);
+  EXPECT_THAT(Keys("data/"), ElementsAre());
+  EXPECT_EQ(Status().state, JobState::kPending);
+}
+
+TEST_F(Simulated, ASealedPeerGetsItsRoundThoughOthersLeftAndHistoryIsGone) {
+  for (const bool compacted : {false, true}) {
+    SetSize(2);
+    options_.job = compacted ? "compacted" : "whole";
+    Add("chair").Start({.rank = 0});
+    AwaitWaiting({"chair"});
+    const SimulatedNetwork network = AddApart("slow");
+    // Its record gets through, and then it hears nothing.
+    network.Inject(Fault::kLoseReply, {.kind = RequestKind::kWrite, .silent = true});
+    node("slow").Start();
+    const Round round = node("chair").Await();
+    network.Partition();
+    ASSERT_THAT(node("chair").master.Leave(), IsOk());
+    if (compacted) sim_.Compact();
+    network.Heal();
+    Pump([&] { return !node("slow").waiting(); });
+    EXPECT_EQ(node("slow").Await().peers, round.peers);
+    EXPECT_EQ(node("slow").round.generation, 1);
+    EXPECT_EQ(node("slow").NextChange().message, "chair left");
+  }
+}
+
+TEST_F(Simulated, AHeldSealCannotUndoItsSuccessors) {
+  SetSize(2, 3);
+  options_.last_call = 1s;
+  const SimulatedNetwork network = AddApart("chair");
+  node("chair").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"chair"});
+  Add("a").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"a", "chair"});
+  sim_.Advance(900ms);
+  network.Stall();
+  sim_.Advance(10s);
+  Add("b").Start();
+  Pump([&] { return !node("b").waiting(); });
+  EXPECT_THAT(Await({"a", "b"}), ElementsAre("a", "b"));
+  network.Heal();
+  EXPECT_THAT(NamesOf(node("a").master.GetPeers(node("a").round).value()), ElementsAre("a", "b"));
+}
+
+TEST_F(Simulated, LostRepliesChangeNoAnswer) {
+  const SimulatedNetwork network = AddApart("a");
+  Form({"a"});
+  TestNode& a = node("a");
+  const auto lose_reply = [&] { network.Inject(Fault::kLoseReply, {.kind = RequestKind::kWrite}); };
+  lose_reply();
+  EXPECT_THAT(Pumping([&] { return a.master.ReportFailure(a.round, {.exit_code = 1}); }), IsOk());
+  lose_reply();
+  Form({"a"});
+  EXPECT_EQ(a.round.generation, 2);
+  EXPECT_EQ(a.round.restarts, 1);
+  lose_reply();
+  EXPECT_THAT(Pumping([&] { return a.master.SetStatus(a.round, JobState::kCompleted); }), IsOk());
+  EXPECT_EQ(Status().events.size(), 5);
+}
+
+TEST_F(Simulated, AJobFormsAnewAfterAResetAndGenerationsGoOn) {
+  SetSize(2);
+  Form({"a", "b"});
+  Form({"a", "b"});
+  sim_.Reset();
+  sim_.Advance(5s);
+  for (const char* name : {"a", "b"})
+    EXPECT_EQ(node(name).NextChange().reason, Reason::kStoreReset);
+  EXPECT_THAT(Form({"a", "b"}), ElementsAre("a", "b"));
+  EXPECT_EQ(node("a").round.generation, 3);
+}
+
+TEST_F(Simulated, RetentionCountsFromTheEndAndCoversAVanishedJob) {
+  options_.retention = 100s;
+  Form({"a"});
+  sim_.Advance(1030s);
+  ASSERT_THAT(node("a").master.SetStatus(node("a").round, JobState::kFailed), IsOk());
+  nodes_.clear();
+  sim_.Advance(99s);
+  EXPECT_EQ(Status().state, JobState::kFailed);
+  sim_.Advance(2s);
+  EXPECT_THAT(Keys(), ElementsAre());
+
+  Form({"a"});
+  nodes_.clear();
+  sim_.Advance(101s);
+  EXPECT_THAT(Keys(), ElementsAre());
+}
+
+TEST_F(Simulated, AnUnreachableStoreIsToldFromMissingPeers) {
+  AddApart("a").Partition();
+  EXPECT_THAT(Pumping([&] { return node("a").master.SyncPeers({.call = {.timeout = 3s}}); }),
+              FailsAs(IsUnreachable, "does not answer"));
+  const CallOptions thrice{.retry = RetryPolicy::Fixed(3, 1s)};
+  EXPECT_THAT(Pumping([&] { return node("a").master.SyncPeers({.call = thrice}); }),
+              FailsAs(IsUnreachable, "3 attempts"));
+}
+
+TEST_F(Simulated, RequestsGrowWithTheJobAndAnIdleMemberOnlySendsHeartbeats) {
+  constexpr int kNodes = 100;
+  SetSize(kNodes);
+  const auto requests = [&] { return sim_.network().traffic().requests; };
+  for (int i = 0; i < kNodes; ++i) Add(std::to_string(i)).Start({.rank_only = true});
+  for (const auto& [name, node] : nodes_) {
+    while (node->waiting()) sim_.Advance(0s), std::this_thread::yield();
+    node->Await();
+  }
+  EXPECT_LE(requests(), 4 * kNodes + 20);
+
+  std::int64_t before = requests();
+  std::vector<std::future<absl::Status>> barriers;
+  for (const auto& [name, node] : nodes_) {
+    barriers.push_back(
+        InBackground([&self = *node] { return self.master.Barrier(self.round, "b"); }));
+  }
+  for (auto& barrier : barriers) EXPECT_THAT(barrier.get(), IsOk());
+  EXPECT_LE(requests() - before, 3 * kNodes + 5);
+
+  sim_.Advance(1s);
+  before = requests();
+  sim_.Advance(90s);
+  EXPECT_EQ(requests() - before, 30 * kNodes);
+}
+
+class OnEtcd : public ::testing::Test, protected JobFixture {
+ protected:
+  Store Connect() override { return muster::Connect(cluster_.url()).value(); }
+  void TearDown() override { Disconnect(); }
+
+  EtcdCluster cluster_;
+};
+
+TEST_F(OnEtcd, NodesJoinThroughARestartAndTheirRoundOutlivesAnother) {
+  SetSize(4);
+  options_.heartbeat_ttl = 5s;
+  Add("a").Start();
+  Add("b", Connect()).Start();
+  AwaitWaiting({"a", "b"});
+  cluster_.Kill();
+  Add("c", Connect()).Start();
+  Add("d").Start();
+  cluster_.Start();
+  EXPECT_THAT(Await({"a", "b", "c", "d"}), ElementsAre("a", "b", "c", "d"));
+
+  cluster_.Kill();
+  EXPECT_TRUE(
+      Eventually([&] { return node("c").master.lease_state() == Session::State::kInDoubt; }));
+  cluster_.Start();
+  EXPECT_TRUE(Eventually([&] { return node("c").master.lease_state() == Session::State::kAlive; }));
+  ASSERT_THAT(node("d").master.RequestRestart(node("d").round), IsOk());
+  EXPECT_EQ(node("c").NextChange().reason, Reason::kRestartRequested);
+}
+
+TEST_F(OnEtcd, AJobFormsAnewAfterAWipeOrARestore) {
+  SetSize(2);
+  options_.heartbeat_ttl = 5s;
+  Sync({"a", "b"});
+  const std::string snapshot = cluster_.SaveSnapshot();
+  for (int i = 0; i < 5; ++i) Sync({"a", "b"});
+  cluster_.RestoreSnapshot(snapshot);
+  EXPECT_EQ(node("a").NextChange().reason, Reason::kStoreReset);
+  node("b").NextChange();
+  Sync({"a", "b"});
+  EXPECT_EQ(node("a").round.generation, 7);
+  cluster_.Wipe();
+  EXPECT_EQ(node("a").NextChange().reason, Reason::kStoreReset);
+  node("b").NextChange();
+  Sync({"a", "b"});
+  EXPECT_EQ(node("a").round.generation, 8);
+}
+
+}  // namespace
+}  // namespace muster::test
