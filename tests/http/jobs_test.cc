@@ -1,0 +1,202 @@
+// Jobs and services on the embedded master, with no etcd anywhere.
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <deque>
+#include <future>
+#include <optional>
+#include <set>
+
+#include "machines.h"
+#include "muster/connect.h"
+#include "muster/master.h"
+#include "support/port.h"
+
+namespace muster::test {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+const CallOptions kPatient{.timeout = kPatience};
+constexpr char kHosting[] = "hosting the master";
+
+Words Sync(const std::string& master, const std::string& nnodes, const Words& more) {
+  return MusterArgv(Concat({"sync", "--master", master, "--job", "j", "--nnodes", nnodes}, more));
+}
+
+std::string RankIn(int size, int rank) {
+  return "\"rank\":" + std::to_string(rank) + ",\"size\":" + std::to_string(size);
+}
+
+std::vector<Round> SyncAll(std::vector<Master>& nodes) {
+  std::vector<std::future<Round>> syncs;
+  for (Master& node : nodes) {
+    syncs.push_back(std::async(std::launch::async,
+                               [&node] { return node.SyncPeers({.call = kPatient}).value(); }));
+  }
+  std::vector<Round> rounds;
+  for (auto& sync : syncs) rounds.push_back(sync.get());
+  return rounds;
+}
+
+Master Node(const Store& store, const std::string& name, int min_peers = 2) {
+  return Master::Create(store, {.job = "j",
+                                .name = name,
+                                .min_peers = min_peers,
+                                .max_peers = 3,
+                                .last_call = 2s,
+                                .heartbeat_ttl = 3s})
+      .value();
+}
+
+TEST(Sync, ThreeProcessesFormAJobAndTheHostIsRankZero) {
+  const Port port;
+  for (int run = 0; run < 10; ++run) {
+    const std::string master =
+        (run % 2 ? "localhost:" : "127.0.0.1:") + std::to_string(port.number());
+    std::deque<Process> nodes;
+    for (const char* name : {"c", "b", "a"})
+      nodes.emplace_back(Sync(master, "3", {"--name", name}));
+    std::set<std::string> lines;
+    std::set<std::string> rosters;
+    int hosts = 0;
+    for (Process& node : nodes) {
+      ASSERT_EQ(node.Wait(), 0) << node.err();
+      const bool host = node.err().find(kHosting) != std::string::npos;
+      hosts += host;
+      EXPECT_EQ(node.out().find(RankIn(3, 0)) != std::string::npos, host) << node.out();
+      lines.insert(node.out());
+      rosters.insert(node.out().substr(node.out().find("\"size\":3")));
+    }
+    EXPECT_EQ(hosts, 1);
+    EXPECT_EQ(lines.size(), 3);
+    EXPECT_EQ(rosters.size(), 1);
+  }
+}
+
+TEST(Sync, ARequestedRankOrOrderByAddressGoesBeforeTheHost) {
+  for (const auto& [for_host, for_guest] :
+       {std::pair<Words, Words>({"--node-rank", "1"}, {"--node-rank", "0"}),
+        std::pair<Words, Words>({"--sort-ip", "--host", "127.0.0.10"},
+                                {"--sort-ip", "--host", "127.0.0.9"})}) {
+    const Port port;
+    Process host(Sync(port.address(), "2", for_host));
+    ASSERT_TRUE(host.WaitForErr(kHosting));
+    EXPECT_THAT(OutputOf(test::Run(Sync(port.address(), "2", for_guest))), HasSubstr(RankIn(2, 0)));
+    EXPECT_EQ(host.Wait(), 0);
+  }
+}
+
+TEST(Sync, TheHostServesUntilOthersAreDone) {
+  const Port port;
+  Process host(Sync(port.address(), "2", {}));
+  ASSERT_TRUE(host.WaitForErr(kHosting));
+  const Store other = Connect(port.address()).value();
+  Watcher watcher = other.Watch(KeyRange::Key("k"));
+  ASSERT_TRUE(watcher.Next(kPatient).ok());
+  ASSERT_EQ(test::Run(Sync(port.address(), "2", {})).exit_code, 0);
+  EXPECT_TRUE(host.WaitForOut(RankIn(2, 0)));
+  EXPECT_TRUE(host.WaitForErr("still has 1 user"));
+  EXPECT_TRUE(other.Put("k", "v").ok());
+  other.Close();
+  EXPECT_EQ(host.Wait(), 0);
+}
+
+TEST(Sync, WithNoMasterTheFirstNodePrintsTheCommandForTheOthers) {
+  Process first(MusterArgv({"sync", "--job", "it's a job", "--nnodes", "2", "--name", "first",
+                            "--host", "127.0.0.1", "--log-level", "debug"}));
+  ASSERT_TRUE(first.WaitForErr("--nnodes 2\n")) << first.err();
+  const std::string said = first.err();
+  const std::size_t start = said.find("MUSTER_TOKEN=");
+  const std::string command = said.substr(start, said.find('\n', start) - start);
+  const std::string token = command.substr(13, command.find(' ') - 13);
+  EXPECT_EQ(token.size(), 32);
+  EXPECT_THAT(command, Not(HasSubstr("first")));
+  EXPECT_THAT(test::Run({"sh", "-c", command.substr(command.find(' '))}),
+              Fails(77, "MUSTER_TOKEN"));
+
+  const RunResult second = test::Run({"sh", "-c", command});
+  EXPECT_THAT(OutputOf(second), AllOf(HasSubstr("it's a job"), HasSubstr(RankIn(2, 1))));
+  EXPECT_EQ(first.Wait(), 0);
+  EXPECT_EQ(first.err().find(token), first.err().rfind(token)) << "it is in no log line";
+  EXPECT_THAT(first.out() + second.err, Not(HasSubstr(token)));
+}
+
+TEST(Sync, HostsOnlyAtAnAddressOfItsOwnAndAloneNeedsNoNetwork) {
+  if (!CanMakeNetworks()) GTEST_SKIP() << "this user may not make network namespaces";
+  const std::string sync = "$0 sync --job j ";
+  EXPECT_THAT(OutputOf(WithoutNetwork(sync + "--nnodes 1")), HasSubstr(RankIn(1, 0)));
+  EXPECT_THAT(InOwnNetwork(sync + "--nnodes 2 --timeout 1s").err,
+              AllOf(HasSubstr("--master http://10.9.8.7:"), Not(HasSubstr("without a token"))));
+  EXPECT_THAT(InOwnNetwork(sync + "--nnodes 1 --master 10.9.8.7:29400").err, HasSubstr(kHosting));
+  const RunResult guest = InOwnNetwork(sync + "--nnodes 1 --master 10.9.8.8:29400 --timeout 1s");
+  EXPECT_THAT(guest, Fails(69, "10.9.8.8:29400"));
+  EXPECT_THAT(guest.err, Not(HasSubstr(kHosting)));
+  EXPECT_THAT(WithoutNetwork(sync + "--nnodes 1 --master node0.invalid:29400 --timeout 1s"),
+              Fails(69, "node0.invalid"));
+}
+
+TEST(StoreLoss, AfterARestartAJobFormsAnew) {
+  const Port port;
+  const Words serve = MusterArgv({"serve", "--listen", port.address()});
+  std::optional<Process> server(serve);
+  const std::string url = UrlOf(*server);
+  std::vector<Master> nodes;
+  for (const char* number : {"1", "2", "3"}) {
+    nodes.push_back(Node(Connect(url).value(), number, 3));
+  }
+  const std::vector<Round> before = SyncAll(nodes);
+
+  server.emplace(serve);
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_THAT(nodes[i].WaitForChange(before[i], kPatient).value().reason,
+                ::testing::AnyOf(Change::Reason::kStoreReset, Change::Reason::kLeaseLost));
+  }
+  for (const Round& round : SyncAll(nodes)) {
+    EXPECT_EQ(round.size, 3);
+    EXPECT_GT(round.generation, before[0].generation);
+  }
+}
+
+TEST(StoreLoss, NodesThatAreWaitingSitOutARestart) {
+  const Port port;
+  const Words serve = MusterArgv({"serve", "--listen", port.address()});
+  std::optional<Process> server(serve);
+  const std::string url = UrlOf(*server);
+  Process early(Sync(url, "2", {"--name", "a"}));
+  ASSERT_TRUE(early.WaitForErr("1/2"));
+  server.emplace(serve);
+  UrlOf(*server);
+  EXPECT_THAT(OutputOf(test::Run(Sync(url, "2", {"--name", "b"}))), HasSubstr(RankIn(2, 1)));
+  EXPECT_EQ(early.Wait(), 0) << early.err();
+}
+
+TEST(StoreLoss, WithAMasterApartAJobOutlivesItsFirstNode) {
+  const Process server(MusterArgv({"serve", "--listen", "127.0.0.1:0"}));
+  std::vector<Master> nodes;
+  for (const char* name : {"c", "b", "a"})
+    nodes.push_back(Node(Connect(UrlOf(server)).value(), name));
+  const std::vector<Round> before = SyncAll(nodes);
+  ASSERT_EQ(before[2].rank, 0);
+  nodes.pop_back();
+  EXPECT_EQ(nodes[0].WaitForChange(before[0], kPatient).value().peer, "a");
+  for (const Round& round : SyncAll(nodes)) EXPECT_EQ(round.size, 2);
+}
+
+TEST(StoreLoss, WhenTheHostingNodeDiesTheErrorNamesIt) {
+  const Port port;
+  Process host(Sync(port.address(), "2:3", {"--last-call", "10m"}));
+  ASSERT_TRUE(host.WaitForErr(kHosting));
+  Process guest(Sync(port.address(), "2:3", {"--last-call", "10m", "--timeout", "6s"}));
+  ASSERT_TRUE(guest.WaitForErr("waiting for peers"));
+  host.Signal(SIGKILL);
+  EXPECT_EQ(guest.Wait(), 69);
+  const std::string said = guest.err();
+  EXPECT_THAT(said.substr(said.rfind("muster: ")), HasSubstr("master at " + port.address()));
+}
+
+}  // namespace
+}  // namespace muster::test
