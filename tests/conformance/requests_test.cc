@@ -262,7 +262,7 @@ TEST_P(Requests, ATransactionRunsOneBranchAtOneRevision) {
 
 TEST_P(Requests, BadRequestsAreRefusedAndChangeNothing) {
   const auto refused = [&](Txn txn) {
-    const absl::Status status = store_.Commit(std::move(txn)).status();
+    absl::Status status = store_.Commit(std::move(txn)).status();
     EXPECT_FALSE(IsOutcomeUnknown(status)) << status;
     return status;
   };
