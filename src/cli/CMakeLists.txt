@@ -16,6 +16,8 @@ add_executable(muster_cli
   output.cc
   parser.cc
   progress_display.cc
+  run.cc
+  run_signals.cc
   serve.cc
   signals.cc
   sync.cc

@@ -25,6 +25,7 @@ struct Command {
   std::string details{};       // Paragraphs for the command's own help.
   // Returns the exit code. An error is printed, and mapped to a code by ExitCodeFor.
   absl::StatusOr<int> (*run)(Invocation&) = nullptr;
+  bool parses_itself = false;  // All words but its name reach it unread, as Arguments::program.
 };
 
 // In the order of the help. To add one, define it in a file of its own and list it in commands.cc.

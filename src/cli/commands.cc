@@ -8,6 +8,7 @@ Command DelCommand();
 Command CasCommand();
 Command WatchCommand();
 Command HealthCommand();
+Command RunCommand();
 Command ServeCommand();
 Command SyncCommand();
 Command StatusCommand();
@@ -28,6 +29,7 @@ std::vector<Command> AllCommands() {
   commands.push_back(CasCommand());
   commands.push_back(WatchCommand());
   commands.push_back(HealthCommand());
+  commands.push_back(RunCommand());
   commands.push_back(ServeCommand());
   return commands;
 }

@@ -170,6 +170,8 @@ absl::StatusOr<CommandLine> ParseCommandLine(Words words, const std::vector<Comm
   for (const Command& command : commands) {
     if (command.name != words[at]) continue;
     words.erase(words.begin() + static_cast<std::ptrdiff_t>(at));
+    if (command.parses_itself)
+      return CommandLine{.command = &command, .arguments = {.program = words}};
     return ParseFor(command, words);
   }
   return UsageError("unknown command " + core::Quote(words[at]), nullptr);

@@ -1,5 +1,17 @@
 target_sources(muster PRIVATE
   container.cc
   files.cc
+  flags.cc
+  launcher.cc
+  network.cc
+  node_output.cc
+  outlet.cc
+  output_pump.cc
+  pod.cc
   process_group.cc
-  spawn.cc)
+  report.cc
+  roster.cc
+  schedulers.cc
+  settings.cc
+  spawn.cc
+  translate.cc)

@@ -1,0 +1,139 @@
+#include <chrono>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "cli/command.h"
+#include "cli/exit_code.h"
+#include "cli/help.h"
+#include "cli/hosting.h"
+#include "cli/output.h"
+#include "cli/progress_display.h"
+#include "cli/run_signals.h"
+#include "core/status.h"
+#include "launch/spawn.h"
+#include "muster/errors.h"
+#include "muster/launch_settings.h"
+
+namespace muster::cli {
+
+Command RunCommand();
+
+namespace {
+
+constexpr int kExitCannotExecute = 126;
+constexpr int kExitNotFound = 127;
+constexpr int kWorkersWithinUsualLimit = 32;
+// For a host that is told to stop: its peers have yet to read that it has left.
+constexpr Duration kFarewell{250};
+
+absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
+  constexpr std::size_t kWidest = 60;
+  std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
+  for (const auto& [name, value, source] : settings.settings) {
+    const bool cut = name == "expect" && value.size() > kWidest;
+    const std::string shown = cut ? value.substr(0, kWidest) + "..." : value;
+    rows.push_back({name, value.empty() ? "-" : Printable(shown), Printable(source)});
+  }
+  return Print(FormatTable(rows) + "\ncommand: " + launch::ShellWords(settings.options.argv) +
+               "\n");
+}
+
+// In muster's own spelling, which is also how the command for the other nodes is printed.
+Arguments AsArguments(const LaunchSettings& settings) {
+  Arguments arguments{.values = {settings.extra.begin(), settings.extra.end()},
+                      .program = settings.options.argv};
+  for (const auto& [name, value, source] : settings.settings) {
+    const bool overridden =
+        name == "master" && settings.extra.contains("endpoints") && !source.starts_with('-');
+    if (source != "default" && !overridden) arguments.values[name] = value;
+  }
+  return arguments;
+}
+
+absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
+                           LauncherSignals& signals) {
+  if (options.workers > kWorkersWithinUsualLimit) RaiseDescriptorLimit();
+  // The master's name may not exist until its machine has started.
+  const auto deadline = std::chrono::steady_clock::now() + options.join_timeout;
+  absl::StatusOr<Store> store;
+  do {
+    store = invocation.OpenJobStore("run", options.node.max_peers);
+  } while (IsUnreachable(store.status()) && std::chrono::steady_clock::now() < deadline);
+  if (!store.ok()) return store.status();
+
+  options.node.hosts_store = invocation.hosts_store();
+  if (options.store_url.empty()) options.store_url = CurrentEnvironment()["ETCDCTL_ENDPOINTS"];
+  options.store_url = invocation.arguments().Find("endpoints").value_or(options.store_url);
+  std::optional<ProgressDisplay> display;
+  options.on_progress = [&display](const std::optional<Progress>& progress) {
+    if (!progress) return display.reset();
+    (display ? *display : display.emplace()).Update(*progress);
+  };
+  absl::StatusOr<Launcher> launcher = Launcher::Create(*store, std::move(options));
+  if (absl::IsNotFound(launcher.status())) return WithExitCode(launcher.status(), kExitNotFound);
+  if (absl::IsPermissionDenied(launcher.status())) {
+    return WithExitCode(launcher.status(), kExitCannotExecute);
+  }
+  if (!launcher.ok()) return launcher.status();
+
+  signals.Attach(&*launcher);
+  const absl::StatusOr<LaunchResult> result = launcher->Run(signals.stop());
+  signals.Attach(nullptr);
+  if (!result.ok()) return result.status();
+  if (result->exit_code != kExitDone) Tell(result->report);
+  return result->exit_code;
+}
+
+// Says what went wrong before a host settles down to serve the others.
+int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, LauncherSignals& signals) {
+  const absl::StatusOr<int> result = Launch(invocation, options, signals);
+  int code = result.ok() ? *result : ExitCodeFor(result.status());
+  if (!result.ok() && signals.stop().stop_requested()) {
+    code = kExitSignalBase + signals.first_signal();
+    if (invocation.hosts_store()) std::this_thread::sleep_for(kFarewell);
+  } else if (!result.ok()) {
+    Tell(core::MessageOf(result.status()));
+  }
+  invocation.CloseStore(code);
+  return code;
+}
+
+absl::StatusOr<int> Run(Invocation& unparsed) {
+  std::vector<LaunchFlag> shared;
+  for (const Option& option : SharedOptions()) shared.push_back({option.name, option.value});
+  const absl::StatusOr<LaunchSettings> settings =
+      ParseLaunchSettings(unparsed.arguments().program, CurrentEnvironment(), shared);
+  if (!settings.ok()) return settings.status();
+  if (settings->help) return Print(CommandHelp(RunCommand()));
+
+  LauncherSignals signals;
+  absl::StatusOr<Invocation> invocation =
+      Invocation::Create(AsArguments(*settings), signals.stop());
+  if (!invocation.ok()) return invocation.status();
+  if (settings->dry_run) return PrintSettings(*settings);
+  int code = 0;
+  signals.During([&] { code = LaunchAndClose(*invocation, settings->options, signals); });
+  return code;
+}
+
+}  // namespace
+
+Command RunCommand() {
+  std::vector<Option> options;
+  for (const LaunchFlag& flag : LaunchFlags()) {
+    if (flag.name != "master") options.push_back({flag.name, flag.value, flag.help});
+  }
+  return {.name = "run",
+          .summary = "Start this node's workers of a job, and restart them on any change",
+          .options = std::move(options),
+          .takes_program = true,
+          .details =
+              "torchrun's and Paddle's flags and variables work too, and under Slurm or\n"
+              "Kubernetes the size, rank, master and job id come from the environment. A .py file\n"
+              "runs under Python. If the job fails, the exit code is the first failed worker's.",
+          .run = Run,
+          .parses_itself = true};
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,54 @@
+#include "launch/report.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "core/text.h"
+
+namespace muster::launch {
+namespace {
+
+// Another node's text must not steer this one's terminal.
+std::string Harmless(absl::string_view text) {
+  std::string line;
+  for (const unsigned char c : text) {
+    const bool plain = c == '\t' || !absl::ascii_iscntrl(c);
+    line += plain ? std::string(1, c) : absl::StrCat("\\x", absl::Hex(c, absl::kZeroPad2));
+  }
+  return line;
+}
+
+std::string Describe(const char* title, const WorkerFailure& failure) {
+  std::string text = absl::StrCat("\n", title, ": rank ", failure.rank, " on node ",
+                                  core::Quote(failure.node), ", generation ", failure.generation,
+                                  ", ", ToString(ExitStatus{failure.exit_code, failure.signal}));
+  for (const auto line :
+       absl::StrSplit(failure.stderr_tail, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
+    absl::StrAppend(&text, "\n  | ", Harmless(line));
+  }
+  return text;
+}
+
+}  // namespace
+
+LaunchResult ResultOf(const JobStatus& status) {
+  if (status.state == JobState::kCompleted) return {};
+  LaunchResult result{.exit_code = 1,
+                      .failure = status.first_failure,
+                      .report = absl::StrCat("job ", core::Quote(status.job),
+                                             " failed: ", Harmless(status.message))};
+  if (!result.failure) return result;
+  const WorkerFailure& first = *result.failure;
+  const int code = first.signal != 0 ? 128 + first.signal : first.exit_code;
+  // With restarts left, it was not a worker that ended the job.
+  if (status.restarts >= status.max_restarts && code > 0 && code < 256) result.exit_code = code;
+  result.report += Describe("first failure", first);
+  const WorkerFailure last = status.last_failure.value_or(first);
+  if (last.exit_code != first.exit_code || last.rank != first.rank ||
+      last.stderr_tail != first.stderr_tail) {
+    result.report += Describe("last failure", last);
+  }
+  return result;
+}
+
+}  // namespace muster::launch

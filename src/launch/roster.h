@@ -1,0 +1,41 @@
+// What launchers tell each other when they join, and what follows from it for the workers.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "muster/launcher.h"
+
+namespace muster::launch {
+
+struct NodeCard {
+  std::string host{};        // As workers are told it.
+  std::string address{};     // What that comes to on the node itself.
+  bool chosen = false;       // By the user, not found out.
+  std::string network{};     // See NetworkId.
+  std::string stamp{};       // When the node joined.
+  std::vector<int> ports{};  // MASTER_PORT, should it be rank 0; then one for each worker.
+
+  int workers() const { return static_cast<int>(ports.size()) - 1; }
+};
+
+// A peer's value: a line of fields, and after it the user's `value`.
+std::string Encode(const NodeCard& card, const std::string& value);
+
+struct Roster {
+  Round round{};
+  std::vector<NodeCard> nodes{};  // By rank.
+  int first_rank = 0;             // Of this node's workers.
+  int world_size = 0;
+};
+
+// InvalidArgument names a peer that is no launcher, or whose address the others cannot use.
+absl::StatusOr<Roster> ReadRoster(Round round);
+
+// Each of this node's workers' variables. `folder` is for files that they are told of.
+absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions& options,
+                                                            const Roster& roster,
+                                                            const std::string& folder);
+
+}  // namespace muster::launch

@@ -1,0 +1,206 @@
+#include <algorithm>
+#include <climits>
+
+#include "absl/random/random.h"
+#include "absl/strings/str_cat.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "launch/given.h"
+#include "launch/pod.h"
+#include "launch/translate.h"
+#include "muster/launch_settings.h"
+
+namespace muster {
+namespace {
+
+using launch::Given;
+using launch::Origin;
+using launch::Value;
+
+// Copies settings into options. One that was not given is recorded with the option's default.
+class Reader {
+ public:
+  explicit Reader(Given& given) : given_(given) {}
+
+  void Text(const char* name, std::string& target) {
+    if (const Value* value = Find(name, target)) target = value->text;
+  }
+  // For what must not be empty, as it would be after an unset shell variable.
+  void Word(const char* name, std::string& target) {
+    const Value* value = Find(name, target);
+    if (value != nullptr && value->text.empty()) status_.Update(value->Error("is empty"));
+    if (value != nullptr) target = value->text;
+  }
+  void Integer(const char* name, int min, int max, int& target) {
+    if (const Value* value = Find(name, std::to_string(target)))
+      Take(value->Integer(min, max), target);
+  }
+  template <class Unit>
+  void Time(const char* name, Unit& target) {
+    const Value* value = Find(name, core::FormatDuration(target));
+    if (value == nullptr) return;
+    const absl::StatusOr<Duration> duration = core::ParseDuration(value->text);
+    status_.Update(core::WithContext(duration.status(), value->source));
+    if (duration.ok()) target = std::chrono::ceil<Unit>(*duration);
+  }
+  void Take(const absl::StatusOr<int>& number, int& target) {
+    status_.Update(number.status());
+    target = number.value_or(target);
+  }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const Value* Find(const char* name, const std::string& fallback) {
+    const Value* value = given_.Find(name);
+    if (value == nullptr) given_.Set(name, {fallback, "default", Origin::kDefault});
+    return value;
+  }
+
+  Given& given_;
+  absl::Status status_;
+};
+
+absl::Status ReadNode(Given& given, LaunchOptions& options) {
+  MasterOptions& node = options.node;
+  const absl::StatusOr<JobSize> size = ParseJobSize(given.Text("nnodes"));
+  if (!size.ok()) return core::WithContext(size.status(), given.Find("nnodes")->source);
+  node.min_peers = size->min_peers;
+  node.max_peers = size->max_peers;
+
+  Reader read(given);
+  if (const Value* rank = given.Find("node-rank")) {
+    // A scheduler's surplus nodes are spares.
+    const bool scheduled = rank->origin == Origin::kScheduler;
+    int number = 0;
+    read.Take(rank->Integer(0, scheduled ? INT_MAX : node.max_peers - 1), number);
+    if (number < node.max_peers && !(scheduled && given.On("sort-ip"))) options.node_rank = number;
+    if (!options.node_rank) given.Erase("node-rank");
+  }
+  if (given.On("sort-ip")) node.order = RankOrder::kAddress;
+  node.expected = launch::SplitList(given.Text("expect"));
+  node.job = "default";
+  read.Word("master", options.store_url);
+  read.Word("job", node.job);
+  read.Word("name", node.name);
+  read.Word("host", node.address);
+  read.Text("value", options.value);
+  read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
+  read.Time("last-call", node.last_call);
+  read.Time("ttl", node.heartbeat_ttl);
+  read.Time("rejoin-timeout", node.rejoin_timeout);
+  read.Time("retention", node.retention);
+  read.Time("timeout", options.join_timeout);
+  read.Time("finish-timeout", options.finish_timeout);
+  read.Time("outage-limit", options.outage_limit);
+  return read.status();
+}
+
+// Paddle's devices are the machine's own numbers, and a worker is told their places among the
+// visible ones.
+absl::Status ReadDevices(const Given& given, const Environment& env, LaunchOptions& options) {
+  const Value* devices = given.Find("devices");
+  if (devices == nullptr) return absl::OkStatus();
+  if (devices->source == "--xpus" || devices->source == "--npus") {
+    options.device_kind = devices->source.substr(2);
+  }
+  options.devices = launch::SplitList(devices->text);
+  const auto visible = launch::SplitList(launch::Variable(env, "CUDA_VISIBLE_DEVICES"));
+  if (visible.empty() || options.device_kind != "gpus") return absl::OkStatus();
+  for (std::string& device : options.devices) {
+    const auto place = std::find(visible.begin(), visible.end(), device);
+    if (place == visible.end()) return devices->Error("is not within CUDA_VISIBLE_DEVICES");
+    device = std::to_string(place - visible.begin());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadWorkers(Given& given, LaunchOptions& options) {
+  Reader read(given);
+  read.Integer("nproc-per-node", 1, launch::kMaxWorkers, options.workers);
+  read.Word("role", options.role);
+  read.Time("grace-period", options.grace_period);
+  read.Word("log-dir", options.log_dir);
+  read.Text("prefix", options.console.prefix);
+  for (const std::string& rank : launch::SplitList(given.Text("local-ranks-filter"))) {
+    read.Take(Value{rank, given.Find("local-ranks-filter")->source}.Integer(0, launch::kMaxWorkers),
+              options.console.local_ranks.emplace_back());
+  }
+  // torchrun's bits: 1 is stdout and 2 stderr. With no log folder the console is all there is.
+  int redirected = 0, teed = 0;
+  read.Integer("redirects", 0, 3, redirected);
+  read.Integer("tee", 0, 3, teed);
+  const int hidden = options.log_dir.empty() ? 0 : redirected & ~teed;
+  options.console.show_stdout = (hidden & 1) == 0;
+  options.console.show_stderr = (hidden & 2) == 0;
+  return read.status();
+}
+
+absl::Status ReadProgram(const Given& given, const Environment& env,
+                         std::vector<std::string>& argv) {
+  if (argv.empty()) {
+    return absl::InvalidArgumentError("the program to run is missing; put it after --");
+  }
+  if (given.On("module") && given.On("no-python")) {
+    return absl::InvalidArgumentError("give --module or --no-python, not both");
+  }
+  if (given.On("module") || (argv[0].ends_with(".py") && !given.On("no-python"))) {
+    if (given.On("module")) argv.insert(argv.begin(), "-m");
+    const std::string python = launch::Variable(env, "PYTHON_EXEC");
+    argv.insert(argv.begin(), {python.empty() ? "python3" : python, "-u"});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string>& words,
+                                                   const Environment& env,
+                                                   const std::vector<LaunchFlag>& extra_flags) {
+  absl::StatusOr<launch::CommandLine> line = launch::ReadFlags(words, extra_flags);
+  if (!line.ok()) return line.status();
+  if (line->help) return LaunchSettings{.help = true};
+  Given& given = line->given;
+
+  // In a worker of another launch, the variables describe that job and not this one.
+  absl::Status status;
+  const bool nested = env.contains("MUSTER_GENERATION");
+  if (!nested) {
+    status = launch::ReadVariables(env, given);
+    if (status.ok() && !given.On("standalone")) status = launch::ReadScheduler(env, given);
+  }
+  if (status.ok()) status = launch::Translate(env, given);
+  if (nested && given.Text("nnodes") == "1") {
+    given.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
+  }
+  const bool shared_store = given.Find("master") != nullptr ? given.Text("master") != "memory://"
+                                                            : line->extra.contains("endpoints") ||
+                                                                  env.contains("ETCDCTL_ENDPOINTS");
+  if (shared_store && given.Text("nnodes") == "1") {
+    // Or else an unrelated run would wait as this one's spare, and share its result.
+    const std::string id =
+        absl::StrCat("default-", absl::Hex(absl::Uniform<std::uint32_t>(absl::BitGen())));
+    given.Offer("job", {id, "default", Origin::kDefault});
+  }
+
+  LaunchSettings result{
+      .options = {.argv = line->program}, .extra = line->extra, .dry_run = given.On("dry-run")};
+  if (status.ok()) status = ReadNode(given, result.options);
+  if (status.ok()) status = ReadWorkers(given, result.options);
+  if (status.ok()) status = ReadDevices(given, env, result.options);
+  if (status.ok() && !(result.dry_run && line->program.empty())) {
+    status = ReadProgram(given, env, result.options.argv);
+  }
+  if (!status.ok()) return status;
+
+  for (const LaunchFlag& flag : LaunchFlags()) {
+    // The other switches show in the settings that they change.
+    if (flag.value.empty() && flag.name != "sort-ip") continue;
+    const Value* value = given.Find(flag.name);
+    result.settings.push_back(
+        {flag.name, given.Text(flag.name), value != nullptr ? value->source : "default"});
+  }
+  return result;
+}
+
+}  // namespace muster

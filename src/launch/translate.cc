@@ -1,0 +1,174 @@
+#include "launch/translate.h"
+
+#include <glob.h>
+#include <sched.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "http/address.h"
+
+namespace muster::launch {
+namespace {
+
+constexpr const char* kNoStore = "memory://";
+
+Value Derived(const Value& from, std::string text) {
+  return {std::move(text), from.source, from.origin};
+}
+
+absl::Status TranslateRendezvousConf(Given& given) {
+  const Value* conf = given.Find("rdzv-conf");
+  for (const std::string& item : SplitList(given.Text("rdzv-conf"))) {
+    const std::pair<std::string, std::string> entry = absl::StrSplit(item, absl::MaxSplits('=', 1));
+    const auto& [key, text] = entry;
+    const Value value{text, conf->source + " " + key, conf->origin};
+    if (key == "join_timeout" || key == "timeout") {
+      given.Offer("timeout", value);
+    } else if (key == "last_call_timeout") {
+      given.Offer("last-call", value);
+    } else if (key != "close_timeout" && key != "read_timeout") {
+      return Derived(*conf, key).Error("is a key that muster does not have");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TranslateEndpoint(Given& given) {
+  const std::string backend = given.Text("rdzv-backend");
+  const bool etcd = backend == "etcd" || backend == "etcd-v2";
+  if (!etcd && !backend.empty() && backend != "c10d" && backend != "static") {
+    return given.Find("rdzv-backend")->Error("is not c10d, static, etcd or etcd-v2");
+  }
+  const std::string text = given.Text("rdzv-endpoint");
+  if (text.empty()) return absl::OkStatus();
+  std::string url = text;
+  if (text.ends_with(":0")) {
+    url = kNoStore;  // torchrun's way to keep single-node jobs apart.
+  } else if (text.find("://") == std::string::npos) {
+    std::vector<std::string> hosts = SplitList(text);
+    for (std::string& host : hosts) host = WithPort(host, etcd ? "2379" : "29400");
+    url = (etcd ? "etcd://" : "") + absl::StrJoin(hosts, ",");
+  }
+  given.Offer("master", Derived(*given.Find("rdzv-endpoint"), url));
+  return absl::OkStatus();
+}
+
+absl::Status TranslateMasterAddress(Given& given) {
+  const Value *address = given.Find("master-addr"), *port = given.Find("master-port");
+  if (port != nullptr) {
+    if (const auto number = port->Integer(0, 65'535); !number.ok()) return number.status();
+  }
+  const bool alone = given.Text("nnodes") == "1" || given.Text("nnodes") == "1:1";
+  if (address != nullptr && address->text.empty()) return address->Error("is not an address");
+  // One node needs no master. Nor is a scheduler's address mixed with a port meant for no master.
+  if (alone || (address == nullptr && (port == nullptr || port->origin == Origin::kScheduler))) {
+    return absl::OkStatus();
+  }
+  Value master = Derived(address != nullptr ? *address : *port,
+                         WithPort(address != nullptr ? address->text : "127.0.0.1",
+                                  port != nullptr ? port->text : "29500"));
+  if (address != nullptr && port != nullptr && address->source != port->source) {
+    master.source += ", " + port->source;
+  }
+  given.Offer("master", std::move(master));
+  return absl::OkStatus();
+}
+
+// Paddle's fixed list of nodes: the first hosts the master, and each has its place as its rank.
+void TranslateAddressList(Given& given) {
+  const std::vector<std::string> hosts = SplitList(given.Text("ips"));
+  if (hosts.empty()) return;
+  const Value list = *given.Find("ips");
+  given.Offer("nnodes", Derived(list, std::to_string(hosts.size())));
+  const std::string port = given.Find("start-port") ? given.Text("start-port") : "6070";
+  given.Offer("master", Derived(list, WithPort(hosts[0], port)));
+  const auto own = std::find_if(hosts.begin(), hosts.end(), [&](const std::string& host) {
+    if (given.Find("host")) return host == given.Text("host");
+    const auto address = http::ParseNumeric({host, 0});
+    return address && address->IsLocal();
+  });
+  if (own == hosts.end()) return;
+  given.Offer("host", Derived(list, *own));
+  given.Offer("node-rank", Derived(list, std::to_string(own - hosts.begin())));
+}
+
+absl::Status TranslatePaddleModes(Given& given) {
+  if (const Value* mode = given.Find("run-mode"); mode != nullptr && mode->text != "collective") {
+    return mode->Error("is a mode that muster does not have; it launches collective jobs only");
+  }
+  if (const Value* level = given.Find("elastic-level")) {
+    const absl::StatusOr<int> number = level->Integer(-1, 1);
+    if (!number.ok()) return number.status();
+    if (*number == -1) given.Offer("max-restarts", Derived(*level, "0"));
+  }
+  if (given.Text("node-rank") == "-1") given.Erase("node-rank");
+  return absl::OkStatus();
+}
+
+absl::Status TranslateStandalone(Given& given) {
+  if (!given.On("standalone")) return absl::OkStatus();
+  const Value standalone = *given.Find("standalone");
+  const Value* size = given.Find("nnodes");
+  if (size != nullptr && size->origin == Origin::kFlag && size->text != "1" &&
+      !size->text.starts_with("1:")) {
+    return size->Error("does not go with " + standalone.source + ", which means one node");
+  }
+  given.Set("nnodes", Derived(standalone, "1"));
+  given.Set("master", Derived(standalone, kNoStore));
+  given.Erase("node-rank");
+  return absl::OkStatus();
+}
+
+std::size_t CountGpus(const Environment& env) {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
+    if (!env.contains(name)) continue;
+    const std::vector<std::string> ids = SplitList(env.at(name));
+    return std::find(ids.begin(), ids.end(), "-1") - ids.begin();
+  }
+  glob_t files{};
+  const std::size_t count = glob("/dev/nvidia[0-9]*", 0, nullptr, &files) == 0 ? files.gl_pathc : 0;
+  globfree(&files);
+  return count;
+}
+
+std::size_t CountCpus() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+}
+
+absl::Status TranslateWorkerCount(const Environment& env, Given& given) {
+  if (const Value* devices = given.Find("devices")) {
+    given.Offer("nproc-per-node",
+                Derived(*devices, std::to_string(SplitList(devices->text).size())));
+  }
+  const std::string kind = absl::AsciiStrToLower(given.Text("nproc-per-node"));
+  if (kind != "auto" && kind != "gpu" && kind != "cpu") return absl::OkStatus();
+  const Value asked = *given.Find("nproc-per-node");
+  const std::size_t gpus = kind == "cpu" ? 0 : CountGpus(env);
+  if (kind == "gpu" && gpus == 0) return asked.Error("was asked for, but no GPU is visible");
+  given.Set("nproc-per-node", {std::to_string(gpus > 0 ? gpus : CountCpus()),
+                               asked.source + " " + kind, asked.origin});
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Translate(const Environment& env, Given& given) {
+  absl::Status status = TranslatePaddleModes(given);
+  status.Update(TranslateRendezvousConf(given));
+  status.Update(TranslateEndpoint(given));
+  TranslateAddressList(given);
+  given.Offer("nnodes", {"1", "default", Origin::kDefault});
+  status.Update(TranslateMasterAddress(given));
+  status.Update(TranslateStandalone(given));
+  status.Update(TranslateWorkerCount(env, given));
+  if (given.On("stop-in-doubt")) {
+    given.Set("outage-limit", Derived(*given.Find("stop-in-doubt"), "0s"));
+  }
+  return status;
+}
+
+}  // namespace muster::launch
