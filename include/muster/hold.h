@@ -1,0 +1,73 @@
+// What the holder of a lock, a leadership or a server's index has in hand.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "muster/session.h"
+#include "muster/store.h"
+
+namespace muster {
+namespace recipes {
+class HoldState;
+}  // namespace recipes
+
+struct HoldOptions {
+  std::chrono::seconds ttl{10};  // How long a holder that died stays in the way.
+  // The first request fails as any does. After it, a wait sits out outages until the timeout.
+  CallOptions call{};
+};
+
+// A key on a lease of its own, which is kept alive and watched. Thread-safe.
+//
+//   kAlive <--> kInDoubt      the lease may have run out, so somebody else may be the holder
+//      \          /
+//         kLost               the lease or the key is gone, or it was released; final
+class Hold {
+ public:
+  using State = Session::State;
+
+  Hold(Hold&& other) noexcept;
+  Hold& operator=(Hold&& other) noexcept;
+  // Releases in the background. If the connection closes first, the key stays for up to a TTL.
+  ~Hold();
+
+  std::string key() const;
+  // Other keys that are put on this lease go when the hold does.
+  Lease lease() const;
+
+  // Holds only while the key does. In a transaction on the same view, it keeps out the writes of a
+  // holder that has not yet heard of its loss.
+  Condition fence() const;
+  // Larger for each later holder, unless the store is reset: for fencing what is outside the store.
+  Revision token() const;
+
+  State state() const;
+  // OK until the hold is lost. Then what was noticed first: Aborted if the key was deleted or
+  // replaced, IsLeaseLost, IsStoreReset, or Cancelled after Release or Store::Close.
+  absl::Status why_lost() const;
+  // Stopped when the hold is lost; pass it as CallOptions::stop. A std::stop_callback on it must
+  // not block.
+  std::stop_token lost() const;
+  // Calls back with the present state, and then with each change.
+  Subscription Subscribe(absl::AnyInvocable<void(State)> callback) const;
+
+  // Removes the key; one that is already gone is not an error. The hold is lost even if this
+  // fails, and the removal then goes on in the background.
+  absl::Status Release(const CallOptions& options = {});
+
+ protected:
+  const std::shared_ptr<recipes::HoldState>& shared_state() const { return state_; }
+
+ private:
+  friend class recipes::HoldState;
+  explicit Hold(std::shared_ptr<recipes::HoldState> state);
+
+  std::shared_ptr<recipes::HoldState> state_;
+};
+
+}  // namespace muster

@@ -1,0 +1,38 @@
+// Mutual exclusion between processes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "muster/hold.h"
+#include "muster/store.h"
+
+namespace muster {
+
+// A fair lock: it goes to contenders in the order they asked. It excludes `etcdctl lock` of the
+// same name. A copyable, thread-safe handle; each call is a contender of its own, so a holder that
+// asks again waits for itself.
+class Lock {
+ public:
+  // InvalidArgument for an empty name. It does not touch the store.
+  static absl::StatusOr<Lock> Create(const Store& store, std::string_view name);
+
+  // Waits for the lock. At the timeout it fails with DeadlineExceeded, naming who is ahead, and at
+  // a stop with Cancelled. A call that fails leaves the queue: before it returns if the store
+  // answers within a second, and otherwise in the background. A waiter whose lease is lost queues
+  // again.
+  absl::StatusOr<Hold> Acquire(const HoldOptions& options = {}) const;
+
+  // The same, but gives nothing if somebody else holds the lock or has asked first.
+  absl::StatusOr<std::optional<Hold>> TryAcquire(const HoldOptions& options = {}) const;
+
+ private:
+  Lock(Store store, std::string name);
+
+  Store store_;
+  std::string name_;
+};
+
+}  // namespace muster

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "core/client.h"
+#include "core/loop.h"
+#include "muster/hold.h"
+#include "recipes/tenure.h"
+
+namespace muster::recipes {
+
+// One call that gets a key on a lease. A subclass contends for the key; this supplies the lease,
+// starts again if that is lost, enforces the call's limits, and withdraws on failure. On the loop.
+class Acquisition {
+ public:
+  // The tenure has to stay on the loop.
+  using Handler = Done<std::unique_ptr<Tenure>>;
+
+  explicit Acquisition(const core::Client& client)
+      : first_client_(client), client_(client.Persistent()) {}
+  Acquisition(const Acquisition&) = delete;
+  Acquisition& operator=(const Acquisition&) = delete;
+  virtual ~Acquisition() = default;
+
+  static core::Pending Run(std::unique_ptr<Acquisition> acquisition, const HoldOptions& options,
+                           Handler done);
+
+ protected:
+  // Starts from the beginning, with a fresh tenure. It ends by calling Win or Fail.
+  virtual void Contend() = 0;
+  // Cancels what Contend started.
+  virtual void Halt() = 0;
+  // What follows "waiting for".
+  virtual std::string Awaited() const = 0;
+
+  // Its requests never give up; the call's limits cancel them.
+  const core::Client& client() const { return client_; }
+  Tenure& tenure() { return *tenure_; }
+
+  // These two may destroy this. Call Tenure::Guard before Win.
+  void Win();
+  void Fail(const absl::Status& why);
+
+ private:
+  void Grant(const core::Client& client, const CallOptions& call);
+  void StartAgain(const absl::Status& why);
+  void Withdraw(const absl::Status& why);
+
+  core::Client first_client_;
+  core::Client client_;
+  std::chrono::seconds ttl_{};
+  Handler done_;
+  bool won_ = false;
+  std::unique_ptr<Tenure> tenure_;
+  core::Pending changes_;
+  core::Pending request_;
+  core::Pending limit_;
+};
+
+// The key that the read at `step` of a transaction found, or null.
+const KeyValue* Found(const TxnResult& result, std::size_t step);
+
+}  // namespace muster::recipes

@@ -1,0 +1,136 @@
+#include "recipes/queue.h"
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "recipes/acquisition.h"
+#include "recipes/hold_state.h"
+#include "recipes/mirror.h"
+#include "recipes/waiting.h"
+
+namespace muster::recipes {
+namespace {
+
+constexpr std::string_view kTaken = "taken";
+
+// Each contender watches only the one just ahead of it, so a release wakes one waiter.
+class Queueing final : public Acquisition {
+ public:
+  Queueing(const core::Client& client, QueueRequest request, bool wait)
+      : Acquisition(client), request_(std::move(request)), wait_(wait) {}
+
+ private:
+  // The newest keys up to `newest`, or up to now if that is 0.
+  static Op ReadTail(Revision newest, std::int64_t limit) {
+    return Op::Read(KeyRange::Prefix(""), {.limit = limit,
+                                           .sort_by = SortBy::kCreateRevision,
+                                           .order = Order::kDescending,
+                                           .max_create_revision = newest});
+  }
+
+  // The key is this lease's alone, so a repeat finds it and keeps its place.
+  void Contend() override {
+    const LeaseId lease = tenure().lease().id;
+    key_ = absl::StrCat(absl::Hex(static_cast<std::int64_t>(lease)));
+    ahead_.clear();
+    const Op own = Op::Read(KeyRange::Key(key_));
+    Ask({.when = {Condition::Absent(key_)},
+         .then = {own, ReadTail(0, 1), Op::Put(key_, request_.value, lease)},
+         .otherwise = {own, ReadTail(0, 1)}});
+  }
+
+  // One transaction, because being first counts only at a revision where the key is still there.
+  void LookAhead(std::int64_t limit) {
+    Ask({.when = {Condition::CreatedAt(key_, tenure().created())},
+         .then = {Op::Read(KeyRange::Key(key_)), ReadTail(tenure().created(), limit)}});
+  }
+
+  void Ask(Txn txn) {
+    ahead_watch_.reset();
+    request_in_flight_ =
+        client().Commit(std::move(txn), Delivery::kAtLeastOnce, {},
+                        [this](const absl::StatusOr<TxnResult>& result) {
+                          if (!result.ok())
+                            return Fail(core::WithContext(result.status(), Awaited()));
+                          Judge(*result);
+                        });
+  }
+
+  void Judge(const TxnResult& result) {
+    if (result.results.size() < 2) return Fail(core::LeaseLostError("its place is gone"));
+    if (tenure().created() == 0) {
+      const KeyValue* earlier = Found(result, 0);
+      tenure().Guard(key_, earlier != nullptr ? earlier->create_revision : result.revision);
+    }
+    const OpResult& tail = result.results[1];
+    for (const KeyValue& kv : tail.kvs) {
+      if (kv.create_revision < tenure().created() && IsContender(kv.key)) return WaitBehind(kv);
+    }
+    if (tail.more) return LookAhead(/*limit=*/0);
+    ahead_.clear();
+    Win();
+  }
+
+  void WaitBehind(const KeyValue& ahead) {
+    ahead_ =
+        absl::StrCat(", behind ", core::Quote(client().view().ToStore(ahead.key)),
+                     ahead.value.starts_with(kOwnerNote) ? " of " + core::Quote(ahead.value) : "",
+                     ahead.lease == LeaseId::kNone ? ", which has no lease to expire" : "");
+    if (!wait_) return Fail(core::WithMark(absl::AbortedError(Awaited()), kTaken));
+    ahead_watch_.emplace(client(), KeyRange::Key(ahead.key),
+                         [this, created = ahead.create_revision](const absl::Status& status) {
+                           if (!status.ok()) return Fail(status);
+                           const core::KeyMap& keys = ahead_watch_->keys();
+                           if (keys.empty() || keys.begin()->second.create_revision != created) {
+                             LookAhead(/*limit=*/2);
+                           }
+                         });
+  }
+
+  void Halt() override {
+    request_in_flight_.Cancel();
+    ahead_watch_.reset();
+  }
+
+  std::string Awaited() const override {
+    return absl::StrCat(request_.kind, " ", core::Quote(request_.name), ahead_);
+  }
+
+  QueueRequest request_;
+  bool wait_;
+  std::string key_;
+  std::string ahead_;
+  core::Pending request_in_flight_;
+  std::optional<Mirror> ahead_watch_;
+};
+
+absl::StatusOr<Hold> Queue(const Store& store, const QueueRequest& request,
+                           const HoldOptions& options, bool wait) {
+  return HoldState::Acquire(store, request.name + "/", options, [&](const core::Client& client) {
+    return std::make_unique<Queueing>(client, request, wait);
+  });
+}
+
+}  // namespace
+
+bool IsContender(std::string_view key) { return key.find('/') == std::string_view::npos; }
+
+absl::StatusOr<Hold> WaitInQueue(const Store& store, const QueueRequest& request,
+                                 const HoldOptions& options) {
+  return Queue(store, request, options, /*wait=*/true);
+}
+
+absl::StatusOr<std::optional<Hold>> TryQueue(const Store& store, const QueueRequest& request,
+                                             HoldOptions options) {
+  options.call = AsRequest(store, std::move(options.call));
+  absl::StatusOr<Hold> hold = Queue(store, request, options, /*wait=*/false);
+  if (hold.ok()) return std::optional(*std::move(hold));
+  if (core::HasMark(hold.status(), kTaken)) return std::optional<Hold>();
+  return hold.status();
+}
+
+}  // namespace muster::recipes
