@@ -12,6 +12,8 @@ add_executable(muster_cli
   join_options.cc
   json.cc
   keys.cc
+  lock.cc
+  locked_program.cc
   main.cc
   output.cc
   parser.cc
@@ -19,6 +21,7 @@ add_executable(muster_cli
   run.cc
   run_signals.cc
   serve.cc
+  services.cc
   signals.cc
   sync.cc
   watch.cc)
