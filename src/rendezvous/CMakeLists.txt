@@ -15,6 +15,7 @@ target_sources(muster PRIVATE
   options.cc
   ordering.cc
   presence.cc
+  progress_feed.cc
   records.cc
   round_calls.cc
   shortfall.cc

@@ -7,10 +7,8 @@
 #include "core/await.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "rendezvous/attendance.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
-#include "rendezvous/names.h"
 #include "rendezvous/shortfall.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
@@ -18,8 +16,6 @@
 namespace muster::rendezvous {
 namespace {
 
-// A round that forms sooner than this costs no watch on its attendance.
-constexpr Duration kQuietStart{200};
 constexpr Duration kStartOverPause{20};
 // For a store that has just failed to answer.
 constexpr Duration kLastTry{200};
@@ -43,7 +39,8 @@ Join::Join(Node& node, SyncOptions options, Done<Round> done)
   if (options_.call.timeout) grant.timeout = kForever;
   node_.Attend(known ? CallOptions() : grant);
   if (options_.on_progress) {
-    attendance_watch_ = client.loop().After(kQuietStart, [this] { WatchAttendance(); });
+    progress_.emplace(node_.persistent_, node_.options_, options_.on_progress,
+                      [this] { ReportProgress(); });
   }
   OnNews();
 }
@@ -65,7 +62,6 @@ void Join::StartOver() {
   applied_ = false;
   seat_ = nullptr;
   states_.clear();
-  attendance_revision_ = 0;
   request_ = node_.client_.loop().After(kStartOverPause, [this] {
     request_.Cancel();
     node_.Attend({});
@@ -114,11 +110,16 @@ void Join::Apply(Revision expected, LeaseId evicted) {
 
   const std::string key = MemberKey(master.name);
   const std::string value = Encode(record);
-  const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
   Txn txn{.when = {Condition::ModifiedAt(key, expected)},
-          .then = {Op::Put(key, value, presence().lease()),
-                   Op::Put(kTicketKey, "", presence().lease()), read_ticket},
-          .otherwise = {Op::Read(KeyRange::Key(key)), read_ticket}};
+          .then = {Op::Put(key, value, presence().lease())},
+          .otherwise = {Op::Read(KeyRange::Key(key))}};
+  // One ticket lasts for the lease, which keeps a whole job's rejoining cheap.
+  if (presence().entry().ticket == 0) {
+    const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
+    txn.then.push_back(Op::Put(kTicketKey, "", presence().lease()));
+    txn.then.push_back(read_ticket);
+    txn.otherwise.push_back(read_ticket);
+  }
   request_ = node_.persistent_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
       [this, record, value, evicted](const absl::StatusOr<TxnResult>& result) {
@@ -154,8 +155,12 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
     node_.eviction_ =
         node_.persistent_.Revoke(evicted, {}, [](const absl::StatusOr<core::Nothing>&) {});
   }
-  const std::vector<KeyValue>& ticket = result.results.back().kvs;
-  presence().set_entry({revision, record.generation, ticket.empty() ? 1 : ticket[0].version});
+  std::int64_t ticket = presence().entry().ticket;
+  if (ticket == 0) {
+    const std::vector<KeyValue>& drawn = result.results.back().kvs;
+    ticket = drawn.empty() ? 1 : drawn[0].version;
+  }
+  presence().set_entry({revision, record.generation, ticket});
   applied_ = node_.has_held_name_ = true;
   OnNews();
   node_.SeeToCandidacy();
@@ -242,37 +247,9 @@ void Join::Succeed(std::vector<Peer> peers) {
                .peers = std::move(peers)});
 }
 
-void Join::WatchAttendance() {
-  patient_ = true;
-  attendance_watch_ = node_.persistent_.Watch(
-      KeyRange::Key(kAttendanceKey), std::nullopt,
-      [this](const absl::StatusOr<WatchUpdate>& update) {
-        if (!update.ok()) return;  // The board's watch fails too, and says why.
-        const auto take = [this](const KeyValue& kv) {
-          attendance_ = Decode<Attendance>(node_.client_, kv).value_or(Attendance());
-          attendance_revision_ = kv.mod_revision;
-        };
-        for (const KeyValue& kv : update->snapshot.value_or(std::vector<KeyValue>())) take(kv);
-        if (!update->events.empty()) take(update->events.back().kv);
-        ReportProgress();
-      });
-}
-
 void Join::ReportProgress() {
-  if (!options_.on_progress || !waiting() || request_) return;
-  const State& state = presence().board().state;
-  const Presence::Entry& entry = presence().entry();
-  Progress progress;
-  if (state.phase == Phase::kSealed) {
-    // A seal that is older than the record may be of a job whose nodes are all gone.
-    if (presence().board().chair_revision == 0 || !patient_) return;
-    progress = SpareProgress(state);
-  } else if (attendance_.generation == entry.generation && attendance_revision_ > entry.revision) {
-    progress = WithExpected(attendance_.progress, node_.options_.expected);
-  } else {
-    return;
-  }
-  if (std::exchange(reported_, progress) != progress) options_.on_progress(progress);
+  if (progress_ && waiting() && !request_)
+    progress_->Report(presence().board(), presence().entry());
 }
 
 void Join::OnInterrupt(const absl::Status& why) {
@@ -323,7 +300,7 @@ void Join::Close() {
   closing_ = true;
   interrupt_.Cancel();
   request_.Cancel();
-  attendance_watch_.Cancel();
+  progress_.reset();
 }
 
 void Join::Finish(absl::StatusOr<Round> result) {

@@ -9,6 +9,7 @@
 #include "core/loop.h"
 #include "muster/master.h"
 #include "rendezvous/node.h"
+#include "rendezvous/progress_feed.h"
 
 namespace muster::rendezvous {
 
@@ -44,7 +45,6 @@ class Join {
   void Confirm(Roster roster, int rank, Revision sealed_at);
   void Succeed(std::vector<Peer> peers);
 
-  void WatchAttendance();
   void ReportProgress();
   void OnInterrupt(const absl::Status& why);
   void Withdraw(const absl::Status& why, Duration limit);
@@ -58,17 +58,12 @@ class Join {
   bool applied_ = false;
   bool passed_over_ = false;  // The round that the record asks for was sealed without it.
   bool closing_ = false;
-  bool patient_ = false;       // It has waited long enough for that to be news.
   std::vector<State> states_;  // Those seen since the record was sent, in order.
   std::shared_ptr<Seat> seat_;
-
-  Attendance attendance_;
-  Revision attendance_revision_ = 0;
-  std::optional<Progress> reported_;
+  std::optional<ProgressFeed> progress_;
 
   core::Pending interrupt_;
   core::Pending request_;
-  core::Pending attendance_watch_;
 };
 
 }  // namespace muster::rendezvous

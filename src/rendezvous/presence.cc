@@ -1,5 +1,6 @@
 #include "rendezvous/presence.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -117,7 +118,7 @@ void Presence::SeeToChair() {
   }
   if (!standing_ || board_.chair_revision != 0) return claim_.Cancel();
   if (claim_) return;
-  const double steps = std::log2(static_cast<double>(entry_.ticket));
+  const double steps = std::log2(std::max(static_cast<double>(entry_.ticket), 1.0));
   claim_ =
       client_.loop().After(Duration(std::lround(kClaimStepMillis * steps)), [this] { Claim(); });
 }

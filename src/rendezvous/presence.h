@@ -29,7 +29,7 @@ class Presence {
   struct Entry {
     Revision revision = 0;
     std::int64_t generation = 0;
-    std::int64_t ticket = 1;  // Its place in the line for the chair.
+    std::int64_t ticket = 0;  // Its place in the line for the chair, from 1.
   };
 
   // `client` never gives up; `grant` limits the request for the lease.

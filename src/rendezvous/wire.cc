@@ -15,6 +15,7 @@ constexpr std::string_view kMagic = "mu";
 constexpr std::size_t kHeaderBytes = 4;  // The magic, the format version and the kind.
 constexpr std::size_t kChecksumBytes = 4;
 constexpr int kMaxWidth = 61;
+constexpr std::size_t kMaxDeflateRatio = 1032;
 
 const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
@@ -124,10 +125,11 @@ Reader::Reader(std::string_view record, char kind) {
 }
 
 void Reader::Inflate() {
-  inflated_.resize(Number(kMaxInflatedBytes));
+  uLongf size = Number(kMaxInflatedBytes);
   const std::string_view packed = Take(Bits());
+  Require(size <= packed.size() * kMaxDeflateRatio, "it cannot inflate to its stated size");
   if (!status_.ok()) return;
-  uLongf size = inflated_.size();
+  inflated_.resize(size);
   const int result =
       uncompress(reinterpret_cast<Bytef*>(inflated_.data()), &size, BytesOf(packed), packed.size());
   rest_ = inflated_;
