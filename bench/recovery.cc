@@ -53,16 +53,18 @@ class Job {
   }
 
   void Form() {
-    Show("all arrive, rank only", Measure([](Node& node) { Sync(node, /*rank_only=*/true); }), "");
+    Show("all arrive, rank only",
+         Measure(Totals(), [](Node& node) { Sync(node, /*rank_only=*/true); }), "");
   }
 
   // The victims die just after a heartbeat, which is the worst moment.
   bool Survive(const std::string& title, const Names& victims) {
     std::vector<LeaseId> leases;
     for (const std::string& name : victims) leases.push_back(LeaseOf("m/" + name));
+    const Cost before = Totals();
     for (const std::string& name : victims) nodes_.erase(name);
     for (const LeaseId lease : leases) stores_[0].RefreshLease(lease).value();
-    const Cost cost = Measure([](Node& node) {
+    const Cost cost = Measure(before, [](Node& node) {
       node.master.WaitForChange(node.round, kPatient).value();
       Sync(node, /*rank_only=*/false);
     });
@@ -113,16 +115,18 @@ class Job {
   }
 
   Cost Totals() const {
-    const char* const received = "grpc_server_msg_received_total";
-    return {.requests = etcd_.Metric(received) - etcd_.Metric(received, "LeaseKeepAlive"),
+    double requests = 0;
+    for (const std::string method : {"Range", "Txn", "Watch", "LeaseGrant", "LeaseRevoke"}) {
+      requests += etcd_.Metric("grpc_server_msg_received_total", "grpc_method=\"" + method + '"');
+    }
+    return {.requests = requests,
             .events = etcd_.Metric("etcd_debugging_mvcc_events_total"),
             .megabytes = etcd_.Metric("etcd_network_client_grpc_sent_bytes_total") / 1e6};
   }
 
   // Until the last node has done `step`.
-  Cost Measure(void (*step)(Node&)) {
+  Cost Measure(const Cost& before, void (*step)(Node&)) {
     const Clock::time_point start = Clock::now();
-    const Cost before = Totals();
     std::vector<std::future<Clock::time_point>> ends;
     for (auto& [name, node] : nodes_) {
       ends.push_back(std::async(std::launch::async, [step, &node = node] {

@@ -133,7 +133,7 @@ struct World {
   MasterOptions options{};
   bool calm = true;
   int syncs = 0;
-  std::int64_t finishing = 0;  // The generation whose work is done.
+  std::set<std::int64_t> finishing{};  // The generations whose work is done.
 };
 
 // What a launcher does with its Master. It lives on the loop.
@@ -156,7 +156,7 @@ class Launcher {
                                        Ignore);
   }
   void Finish() {
-    aside_ = rendezvous::Finish(seat_, {}, [](const absl::StatusOr<Change>& /*also in step_*/) {});
+    finish_ = rendezvous::Finish(seat_, {}, [](const absl::StatusOr<Change>& /*also in step_*/) {});
   }
   void Leave() {
     seat_ = nullptr;
@@ -214,7 +214,7 @@ class Launcher {
             right.push_back(absl::StrCat(round.generation, "/", i));
           world_.auditor.Require(*values == right, "a wrong all-gather");
         });
-    if (world_.finishing == round.generation) Finish();
+    if (world_.finishing.contains(round.generation)) Finish();
     step_ = rendezvous::WaitForChange(seat_, {},
                                       [this](const absl::StatusOr<Change>& /*any*/) { Rest(); });
   }
@@ -227,6 +227,7 @@ class Launcher {
   bool gathering_ = false;
   Pending step_;
   Pending aside_;
+  Pending finish_;
   Pending gather_;
 };
 
@@ -393,10 +394,11 @@ class Simulation {
     if (choice < 80) return launcher.RequestRestart(), "restart request";
     if (choice < 91) return launcher.Fail(), "worker failure";
     if (choice < 97) return launcher.Leave(), "leaving";
-    world_.finishing = launcher.seat()->generation();
+    const std::int64_t generation = launcher.seat()->generation();
+    world_.finishing.insert(generation);
     for (Host& host : hosts_) {
       const SeatPtr seat = host.launcher ? host.launcher->seat() : nullptr;
-      if (seat && seat->generation() == world_.finishing) host.launcher->Finish();
+      if (seat && seat->generation() == generation) host.launcher->Finish();
     }
     return "completion";
   }
@@ -422,7 +424,9 @@ class Simulation {
       if (!host.launcher) continue;
       const SeatPtr& seat = host.launcher->seat();
       absl::StrAppend(&text, "; ", host.launcher->name(),
-                      seat ? absl::StrCat(" in ", seat->generation(), " of ", seat->size) : "",
+                      seat ? absl::StrCat(" has rank ", seat->rank, " of ", seat->size, " in ",
+                                          seat->generation())
+                           : "",
                       host.launcher->gathering() ? " gathering" : "");
     }
     const ListResult keys = observer_.GetPrefix("m", {.keys_only = true}).value();
