@@ -11,6 +11,7 @@
 #include "cli/progress_display.h"
 #include "cli/run_signals.h"
 #include "core/status.h"
+#include "core/worker.h"
 #include "launch/spawn.h"
 #include "muster/errors.h"
 #include "muster/launch_settings.h"
@@ -66,9 +67,12 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   if (options.store_url.empty()) options.store_url = CurrentEnvironment()["ETCDCTL_ENDPOINTS"];
   options.store_url = invocation.arguments().Find("endpoints").value_or(options.store_url);
   std::optional<ProgressDisplay> display;
-  options.on_progress = [&display](const std::optional<Progress>& progress) {
-    if (!progress) return display.reset();
-    (display ? *display : display.emplace()).Update(*progress);
+  core::Worker painter("muster-progress");  // A console that hangs must not hold up the job.
+  options.on_progress = [&](const std::optional<Progress>& progress) {
+    painter.Post([&display, progress] {
+      if (!progress) return display.reset();
+      (display ? *display : display.emplace()).Update(*progress);
+    });
   };
   absl::StatusOr<Launcher> launcher = Launcher::Create(*store, std::move(options));
   if (absl::IsNotFound(launcher.status())) return WithExitCode(launcher.status(), kExitNotFound);
