@@ -163,8 +163,9 @@ class Launcher::Impl {
         std::max(node.rejoin_timeout,
                  std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
     absl::StatusOr<Master> master = Master::Create(store_, std::move(node));
-    if (master.ok()) master_ = *std::move(master);
-    return master.status();
+    if (!master.ok()) return master.status();
+    master_ = *std::move(master);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<LaunchResult> RunGenerations() {
@@ -236,12 +237,12 @@ class Launcher::Impl {
     });
     StartPod(roster);
     Ending ending = WatchPod(round);
-    const absl::Status gone = EndPod(round, ending.change && WasReplaced(*ending.change));
+    absl::Status gone = EndPod(round, ending.change && WasReplaced(*ending.change));
     if (stop_.stop_requested()) return core::StoppedError();
     if (!gone.ok()) return gone;
 
     if (ending.unreported) {
-      const absl::Status status =
+      absl::Status status =
           master_->ReportFailure(round, *ending.unreported, Call(options_.join_timeout));
       if (!IsSettled(status)) return status;
     }
@@ -325,7 +326,7 @@ class Launcher::Impl {
     pod.Kill();
     const absl::Status gone =
         pod.Wait({.timeout = kill_.stop_requested() ? kBriefCall : kStuckLimit});
-    if (gone.ok()) return gone;
+    if (gone.ok()) return absl::OkStatus();
     return absl::InternalError("this node leaves the job: in spite of SIGKILL, " +
                                core::MessageOf(gone));
   }

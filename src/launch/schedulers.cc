@@ -57,7 +57,7 @@ absl::StatusOr<Names> ExpandPattern(std::string_view& rest) {
     }
     const absl::StatusOr<Names> parts = ranges ? ExpandRanges(std::string(rest.substr(1, end - 1)))
                                                : Names{std::string(rest.substr(0, end))};
-    if (!parts.ok()) return parts;
+    if (!parts.ok()) return parts.status();
     if (names.size() * parts->size() > kMaxHosts) return TooManyHosts();
     rest.remove_prefix(ranges ? end + 1 : std::min(end, rest.size()));
     Names longer;
@@ -82,7 +82,7 @@ absl::StatusOr<Names> ExpandPatterns(std::string_view rest) {
       continue;
     }
     const absl::StatusOr<Names> names = ExpandPattern(rest);
-    if (!names.ok()) return names;
+    if (!names.ok()) return names.status();
     if (all.size() + names->size() > kMaxHosts) return TooManyHosts();
     all.insert(all.end(), names->begin(), names->end());
   }
