@@ -179,6 +179,12 @@ Client Client::Persistent() const {
   RetryPolicy policy = policy_;
   policy.max_attempts = std::min(policy.max_attempts, 0);
   policy.total_timeout = kForever;
+  // A policy of a few quick tries would spin if it went on for ever.
+  const Duration shortest = RetryPolicy().initial_backoff;
+  if (policy.initial_backoff >= Duration::zero() && policy.max_backoff >= Duration::zero()) {
+    policy.initial_backoff = std::max(policy.initial_backoff, shortest);
+    policy.max_backoff = std::max(policy.max_backoff, shortest);
+  }
   return WithRetry(policy);
 }
 

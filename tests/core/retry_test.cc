@@ -203,6 +203,13 @@ TEST_F(Retry, ARecoveredConnectionEndsThePause) {
   EXPECT_EQ(EndsAfter(0ms), absl::OkStatus());
 }
 
+TEST_F(Retry, BackgroundWorkNeverSpins) {
+  backend_->always = true;
+  Get(Client(*connection_, {}, RetryPolicy::Fixed(1, 0s)).Persistent().policy());
+  loop_->Advance(1s);
+  EXPECT_EQ(backend_->times.size(), 21);
+}
+
 TEST_F(Retry, BadPoliciesAreRefused) {
   for (const RetryPolicy& policy :
        {RetryPolicy::Fixed(0, 1s), RetryPolicy::Fixed(3, -1s), RetryPolicy{.multiplier = 0.5},
