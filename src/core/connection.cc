@@ -15,6 +15,16 @@ namespace {
 
 constexpr Duration kTidyUpLimit{1'000};
 
+// A wait that ran out while the store was away says nothing about what it was waiting for.
+absl::Status TimedOut(const ConnectionState& state, Duration limit) {
+  absl::Status timeout = absl::DeadlineExceededError("timed out after " + FormatDuration(limit));
+  if (state.phase != ConnectionState::Phase::kDisconnected &&
+      state.phase != ConnectionState::Phase::kDegraded) {
+    return timeout;
+  }
+  return MarkUnreachable(WithMessage(timeout, MessageOf(timeout) + ": " + state.detail));
+}
+
 struct Interrupt {
   void Fire(const absl::Status& why) {
     if (StatusDone fired = std::exchange(handler, nullptr)) std::move(fired)(why);
@@ -109,9 +119,10 @@ Pending OnInterrupt(Connection& connection, const CallOptions& call, StatusDone 
   interrupt->handler = std::move(handler);
   interrupt->close = connection.OnClose([&self = *interrupt] { self.Fire(ClosedError()); });
   if (call.timeout) {
-    interrupt->deadline = loop.After(*call.timeout, [&self = *interrupt, limit = *call.timeout] {
-      self.Fire(absl::DeadlineExceededError("timed out after " + FormatDuration(limit)));
-    });
+    interrupt->deadline =
+        loop.After(*call.timeout, [&self = *interrupt, &connection, limit = *call.timeout] {
+          self.Fire(TimedOut(connection.state(), limit));
+        });
   }
   if (!call.stop.stop_possible()) return Pending([interrupt = std::move(interrupt)] {});
 

@@ -114,6 +114,16 @@ TEST_F(Outage, ALeaseIsInDoubtWhileEtcdIsDownAndLostOnceWhenItSaysSo) {
                                           State::kInDoubt, State::kLost));
 }
 
+TEST_F(Outage, AWaitThatTimesOutSaysWhetherTheStoreWasThere) {
+  Watcher watcher = client_.Watch(KeyRange::Key("k"));
+  NextUpdate(watcher);
+  const absl::Status quiet = watcher.Next({.timeout = 1ms}).status();
+  EXPECT_TRUE(absl::IsDeadlineExceeded(quiet) && !IsUnreachable(quiet));
+  cluster_.Kill();
+  ASSERT_TRUE(Eventually([&] { return client_.state().phase == Phase::kDisconnected; }));
+  EXPECT_TRUE(IsUnreachable(watcher.Next({.timeout = 1ms}).status()));
+}
+
 TEST_F(Outage, AGrantOrRevokeWhoseReplyIsLostStillSucceeds) {
   Must(client_.Get("connect"));
   relay_.DropNextReply("");
