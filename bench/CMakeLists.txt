@@ -8,3 +8,20 @@ add_dependencies(bench_parked_waiters muster_cli)
 
 muster_program(recovery recovery.cc)
 target_link_libraries(bench_recovery PRIVATE muster_test_support)
+add_library(muster_bench_report STATIC report.cc)
+muster_configure_target(muster_bench_report)
+target_link_libraries(muster_bench_report PUBLIC muster_test_support absl::str_format absl::strings)
+
+muster_program(muster_worker workers/muster.cc)
+muster_program(stubs_worker workers/stubs.cc)
+target_include_directories(bench_stubs_worker SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/proto)
+target_link_libraries(bench_stubs_worker PRIVATE gRPC::grpc++ protobuf::libprotobuf)
+
+foreach(name client failover joining)
+  muster_program(${name} ${name}.cc)
+  target_link_libraries(bench_${name} PRIVATE muster_bench_report)
+  target_compile_definitions(bench_${name} PRIVATE
+    MUSTER_WORKER_PATH="$<TARGET_FILE:bench_muster_worker>"
+    STUBS_WORKER_PATH="$<TARGET_FILE:bench_stubs_worker>")
+  add_dependencies(bench_${name} bench_muster_worker bench_stubs_worker)
+endforeach()

@@ -1,0 +1,186 @@
+// How fast a job forms, beside Paddle's loop of put, list and sleep. Nodes are threads of this
+// process, on connections that are already open.
+// Usage: joining MUSTER-COMMAND OUTPUT-FOLDER
+#include <sys/resource.h>
+
+#include <atomic>
+#include <latch>
+#include <set>
+#include <stdexcept>
+
+#include "muster/connect.h"
+#include "muster/master.h"
+#include "report.h"
+#include "support/etcd_cluster.h"
+#include "support/port.h"
+#include "workers/measure.h"
+
+namespace muster::bench {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kTurns = 3;
+constexpr std::size_t kValueBytes = 195;
+
+enum class Protocol { kWithRosters, kRankOnly, kPaddle };
+
+struct Trial {
+  Protocol protocol;
+  int nodes;
+  int connections;
+  Duration spread{};  // Over which the nodes arrive.
+  bool embedded = false;
+};
+
+// Values as Paddle's are: alike in form, with a random name and ports.
+std::string ValueOf(int node) {
+  const std::size_t hash = std::hash<std::string>()(std::to_string(node));
+  const std::string ip = "10.0." + std::to_string(node / 250) + "." + std::to_string(node % 250);
+  std::string value = R"({"name": ")" + std::to_string(hash % 1'000'000) +
+                      R"(", "rank": -1, "replicas": 4, "dtype": "gpu", "endpoints": ")";
+  for (std::size_t i = 0; value.size() < kValueBytes; ++i) {
+    value += ip + ":" + std::to_string(32'768 + (hash >> (9 * i)) % 28'000) + ",";
+  }
+  return value.substr(0, kValueBytes);
+}
+
+int JoinAsPaddleDoes(const Store& store, const std::string& job, int node, int nodes) {
+  const std::string prefix = "/" + job + "/info";
+  const std::string key = prefix + "/n" + std::to_string(node) + "/-1";
+  const Store patient = store.WithRetry(
+      {.attempt_timeout = 10min, .total_timeout = kForever, .delivery = Delivery::kAtLeastOnce});
+  for (;; std::this_thread::sleep_for(500ms)) {
+    patient.Put(key, ValueOf(node)).value();
+    // A transaction, so that the listing is one request as Paddle's is.
+    const auto listing = patient.Commit({.then = {Op::Read(KeyRange::Prefix(prefix))}}).value();
+    const std::vector<KeyValue>& peers = listing.results.at(0).kvs;
+    if (std::ssize(peers) != nodes) continue;
+    return static_cast<int>(
+        std::find_if(peers.begin(), peers.end(), [&](auto& peer) { return peer.key == key; }) -
+        peers.begin());
+  }
+}
+
+class Bench {
+ public:
+  explicit Bench(const std::string& command)
+      : server_({command, "serve", "--listen", port_.address()}) {
+    if (!server_.WaitForOut("\n")) throw std::runtime_error(server_.err());
+  }
+
+  std::vector<Series> TakeTurns(const std::vector<Trial>& trials, int turns = kTurns) {
+    std::vector<Series> series(trials.size());
+    for (int turn = 0; turn < turns; ++turn) {
+      for (std::size_t i = 0; i < trials.size(); ++i) series[i].Add(Run(trials[i]));
+    }
+    return series;
+  }
+
+ private:
+  Figures Run(const Trial& trial) {
+    const std::string job = "job" + std::to_string(++jobs_);
+    std::vector<Store> stores;
+    for (int i = 0; i < trial.connections; ++i) {
+      stores.push_back(Connect(trial.embedded ? "http://" + port_.address() : etcd_.url()).value());
+      stores.back().Get("connect").value();
+    }
+    const auto count = static_cast<std::size_t>(trial.nodes);
+    std::vector<std::optional<Master>> masters(count);
+    std::vector<int> ranks(count);
+    std::vector<Clock::time_point> arrived(count), ranked(count);
+    std::latch ready(trial.nodes), go(1), done(trial.nodes);
+    std::vector<std::jthread> threads;
+    for (int node = 0; node < trial.nodes; ++node) {
+      threads.emplace_back([&, node, i = threads.size()] {
+        const Store& store = stores[i % stores.size()];
+        ready.count_down();
+        go.wait();
+        std::this_thread::sleep_for(trial.spread * node / trial.nodes);
+        arrived[i] = Clock::now();
+        if (trial.protocol == Protocol::kPaddle) {
+          ranks[i] = JoinAsPaddleDoes(store, job, node, trial.nodes);
+        } else {
+          const MasterOptions options{
+              .job = job, .name = "n" + std::to_string(node), .min_peers = trial.nodes};
+          masters[i] = Master::Create(store, options).value();
+          const bool rank_only = trial.protocol == Protocol::kRankOnly;
+          ranks[i] =
+              masters[i]->SyncPeers({.value = ValueOf(node), .rank_only = rank_only}).value().rank;
+        }
+        ranked[i] = Clock::now();
+        done.arrive_and_wait();
+      });
+    }
+    ready.wait();
+    const Figures before = Traffic();
+    const auto start = Clock::now();
+    go.count_down();
+    done.wait();
+    Figures figures = Traffic();
+    threads.clear();
+    if (std::set(ranks.begin(), ranks.end()).size() != count) throw std::runtime_error("bad ranks");
+    figures["mb"] -= before.at("mb");
+    figures["requests"] = (figures["requests"] - before.at("requests")) / trial.nodes;
+    // When all come at once, threads that wait for a core have arrived all the same.
+    const auto last =
+        trial.spread > 0ms ? *std::max_element(arrived.begin(), arrived.end()) : start;
+    figures["ms"] = std::chrono::duration<double, std::milli>(
+                        *std::max_element(ranked.begin(), ranked.end()) - last)
+                        .count();
+    masters.clear();
+    stores.clear();
+    if (!trial.embedded) etcd_.Wipe();  // Or this job's leases would expire during the next.
+    return figures;
+  }
+
+  Figures Traffic() const {
+    return {{"mb", etcd_.Metric("etcd_network_client_grpc_sent_bytes_total") / 1e6},
+            {"requests", etcd_.Metric("grpc_server_msg_received_total")}};
+  }
+
+  test::EtcdCluster etcd_{{.election_timeout = 1s}};
+  test::Port port_;
+  test::Process server_;
+  int jobs_ = 0;
+};
+
+}  // namespace
+}  // namespace muster::bench
+
+int main(int argc, char** argv) {
+  using namespace muster::bench;
+  using enum Protocol;
+  const std::vector<std::string> args(argv + 1, argv + argc);
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+
+  Bench bench(args.at(0));
+  const auto compare = [&](const char* label, Trial trial, bool paddle, int turns = kTurns) {
+    std::vector<Trial> trials(paddle ? 3 : 2, trial);
+    trials[1].embedded = true;
+    if (paddle) trials[2].protocol = kPaddle;
+    const std::vector<Series> series = bench.TakeTurns(trials, turns);
+    PrintRow({label, series[0]["ms"].ToString(), Number(series[0]["requests"].Median()),
+              Number(series[0]["mb"].Median()), series[1]["ms"].ToString(),
+              paddle ? series[2]["ms"].ToString() : "",
+              paddle ? Number(series[2]["mb"].Median()) : ""});
+    return series;
+  };
+  PrintRow({"Nodes", "On etcd, ms", "requests a node", "MB from etcd", "Embedded master, ms",
+            "Paddle's loop, ms", "MB from etcd"},
+           /*header=*/true);
+  const auto burst = compare("1,024 at once, with rosters", {kWithRosters, 1'024, 1'024}, true);
+  const auto spread = compare("256 over 5 s, with rosters", {kWithRosters, 256, 256, 5s}, true);
+  const auto small = compare("1,024 at once, rank only", {kRankOnly, 1'024, 1'024}, false);
+  const auto large = compare("4,096 on 256 connections, rank only", {kRankOnly, 4'096, 256}, false);
+  compare("10,000 on 256 connections, rank only", {kRankOnly, 10'000, 256}, false, 1);
+
+  RatioTable table("Time to form a job on etcd, as a ratio to its baseline");
+  table.Add("1,024 at once, ms", burst[0]["ms"], "Paddle's loop", burst[2]["ms"], {true, 0.1});
+  table.Add("256 over 5 s, ms", spread[0]["ms"], "Paddle's loop", spread[2]["ms"], {true, 0.05});
+  table.Add("4,096, ms", large[0]["ms"], "1,024", small[0]["ms"], {true, 5});
+  table.WriteSvg(args.at(1) + "/joining.svg");
+}

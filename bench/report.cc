@@ -1,0 +1,95 @@
+#include "report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iostream>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace muster::bench {
+namespace {
+
+bool Meets(double ratio, Target target) {
+  return target.at_most ? ratio <= target.ratio : ratio >= target.ratio;
+}
+
+std::string Describe(Target target) {
+  return absl::StrFormat("at %s %g", target.at_most ? "most" : "least", target.ratio);
+}
+
+}  // namespace
+
+double Samples::Median() const {
+  std::vector<double> sorted = values_;
+  std::sort(sorted.begin(), sorted.end());
+  return (sorted.at(sorted.size() / 2) + sorted.at((sorted.size() - 1) / 2)) / 2;
+}
+
+double Samples::Max() const { return *std::max_element(values_.begin(), values_.end()); }
+
+std::string Samples::ToString() const {
+  const double least = *std::min_element(values_.begin(), values_.end());
+  if (Number(least) == Number(Max())) return Number(least);
+  return absl::StrFormat("%s (%s to %s)", Number(Median()), Number(least), Number(Max()));
+}
+
+void Series::Add(const Figures& run) {
+  for (const auto& [name, value] : run) figures[name].Add(value);
+}
+
+std::string Number(double value) {
+  if (value >= 100 || value == std::floor(value)) return absl::StrFormat("%.0f", value);
+  return absl::StrFormat("%.*f", value >= 10 ? 1 : value >= 0.1 ? 2 : 3, value);
+}
+
+void PrintRow(const std::vector<std::string>& cells, bool header) {
+  std::cout << (header ? "\n| " : "| ") << absl::StrJoin(cells, " | ") << " |\n";
+  if (header) {
+    for (std::size_t i = 0; i < cells.size(); ++i) std::cout << "|---";
+    std::cout << "|\n";
+  }
+  std::cout.flush();
+}
+
+RatioTable::RatioTable(std::string title) : title_(std::move(title)) {
+  PrintRow({"Work", "muster", "Baseline", "Ratio", "Target"}, /*header=*/true);
+}
+
+void RatioTable::Add(const std::string& work, const Samples& ours, const std::string& baseline_name,
+                     const Samples& baseline, Target target) {
+  const double ratio = ours.Median() / baseline.Median();
+  PrintRow({work, ours.ToString(), baseline_name + ": " + baseline.ToString(), Number(ratio),
+            Describe(target) + (Meets(ratio, target) ? "" : ", **missed**")});
+  bars_.push_back({work + ", against " + baseline_name, ratio, target});
+}
+
+void RatioTable::WriteSvg(const std::string& path) const {
+  constexpr int kLeft = 440, kWidth = 300, kRow = 24, kTop = 40;
+  double widest = 0;
+  for (const Bar& bar : bars_) widest = std::max({widest, bar.ratio, bar.target.ratio});
+  std::ofstream svg(path);
+  svg << absl::StreamFormat(
+      R"(<svg xmlns="http://www.w3.org/2000/svg" width="940" height="%d" font-family="sans-serif" )"
+      R"(font-size="12"><rect width="100%%" height="100%%" fill="white"/>)"
+      R"(<text x="10" y="22" font-weight="bold">%s. The tick is the target.</text>)",
+      kTop + kRow * bars_.size() + 10, title_);
+  int y = kTop;
+  for (const Bar& bar : bars_) {
+    svg << absl::StreamFormat(
+        "\n"
+        R"(<text x="%d" y="%d" text-anchor="end">%s</text>)"
+        R"(<rect x="%d" y="%d" width="%.1f" height="14" fill="%s"/>)"
+        R"(<rect x="%.1f" y="%d" width="2" height="20"/><text x="%d" y="%d">%s (%s)</text>)",
+        kLeft - 8, y + 11, bar.label, kLeft, y, kWidth * bar.ratio / widest,
+        Meets(bar.ratio, bar.target) ? "#4c78a8" : "#e45756",
+        kLeft + kWidth * bar.target.ratio / widest, y - 3, kLeft + kWidth + 12, y + 11,
+        Number(bar.ratio), Describe(bar.target));
+    y += kRow;
+  }
+  svg << "\n</svg>\n";
+}
+
+}  // namespace muster::bench

@@ -1,0 +1,64 @@
+// Figures from candidates that take turns, as Markdown tables and SVG bars.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace muster::bench {
+
+// One run's figures, by name.
+using Figures = std::map<std::string, double>;
+
+// The same figure from several runs.
+class Samples {
+ public:
+  void Add(double value) { values_.push_back(value); }
+  double Median() const;
+  double Max() const;
+  std::string ToString() const;  // "median (min to max)"
+
+ private:
+  std::vector<double> values_;
+};
+
+// Samples of each figure.
+struct Series {
+  void Add(const Figures& run);
+  const Samples& operator[](const std::string& name) const { return figures.at(name); }
+
+  std::map<std::string, Samples> figures;
+};
+
+std::string Number(double value);  // To three digits or so.
+
+// A target for the ratio of two medians.
+struct Target {
+  bool at_most = true;
+  double ratio = 1;
+};
+
+// Prints rows as they come, and draws them when it is done.
+class RatioTable {
+ public:
+  explicit RatioTable(std::string title);
+
+  void Add(const std::string& work, const Samples& ours, const std::string& baseline_name,
+           const Samples& baseline, Target target);
+  void WriteSvg(const std::string& path) const;
+
+ private:
+  struct Bar {
+    std::string label;
+    double ratio;
+    Target target;
+  };
+
+  std::string title_;
+  std::vector<Bar> bars_;
+};
+
+// Prints one line of a Markdown table; with `header`, the rule under it too.
+void PrintRow(const std::vector<std::string>& cells, bool header = false);
+
+}  // namespace muster::bench
