@@ -45,6 +45,8 @@ std::vector<Option> SharedOptions() {
       {"master", "URL", "etcd://host:2379,...[/dir], or host:port (or MUSTER_MASTER)"},
       {"endpoints", "LIST", "etcd's endpoints, instead of --master (or ETCDCTL_ENDPOINTS)"},
       {"timeout", "D", "The longest to wait: 30, 30s, 500ms or 1m30s"},
+      {"command-timeout", "D", "etcdctl's name for --timeout"},
+      {"dial-timeout", "D", "The longest that one attempt waits for etcd; 5s by default"},
       {"cacert", "FILE", "Use TLS, and trust this authority (or ETCDCTL_CACERT)"},
       {"cert", "FILE", "The client's certificate (or ETCDCTL_CERT)"},
       {"key", "FILE", "The certificate's key (or ETCDCTL_KEY)"},

@@ -66,8 +66,10 @@ absl::StatusOr<Invocation> Invocation::Create(Arguments arguments, std::stop_tok
   if (arguments.Find("master") && arguments.Find("endpoints")) {
     return absl::InvalidArgumentError("give --master or --endpoints, not both");
   }
-  const auto timeout = arguments.FindDuration("timeout");
+  const auto timeout =
+      arguments.FindDuration(arguments.Find("timeout") ? "timeout" : "command-timeout");
   if (!timeout.ok()) return timeout.status();
+  if (const auto dial = arguments.FindDuration("dial-timeout"); !dial.ok()) return dial.status();
   const auto limit = arguments.FindInteger("max-request-bytes", 1, std::numeric_limits<int>::max());
   if (!limit.ok()) return limit.status();
   const auto level = ParseLogLevel(arguments.Find("log-level").value_or("info"));
@@ -107,6 +109,9 @@ absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
 
   EtcdOptions flags = SecurityFlags(arguments_);
   flags.max_request_bytes = max_request_bytes_;
+  if (const auto dial = arguments_.FindDuration("dial-timeout"); dial.ok() && *dial) {
+    flags.retry.attempt_timeout = **dial;
+  }
   if (endpoints) flags.endpoints = {*endpoints};
   const absl::StatusOr<EtcdOptions> options = EtcdOptionsFromEnvironment(std::move(flags));
   if (!options.ok()) return options.status();

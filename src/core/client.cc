@@ -63,6 +63,8 @@ class Listing final : public RetryLoop {
         result_ = {};
         failure.retry = Failure::Retry::kNow;
       }
+      // It was sent and not answered, perhaps for its size.
+      if (failure.maybe_applied) page_keys_ = std::max<std::int64_t>(1, page_keys_ / 2);
       Failed(std::move(failure));
     };
     read_ = paged_ ? backend().Read(NextPage(), attempt(), std::move(reply))

@@ -98,6 +98,8 @@ Loop::~Loop() {
 void Loop::Run(absl::FunctionRef<void()> work) {
   if (OnLoop()) return work();
   const Turn turn(*this);
+  // After the process was paused, what the caller reads must not be from before.
+  if (sleeping_until_ <= Now()) Drain();
   work();
   Drain();
   if (const TimePoint next = NextWake(); next < sleeping_until_) {

@@ -10,6 +10,8 @@
 namespace muster::core {
 
 inline constexpr std::int64_t kFirstPageKeys = 256;
+// A scan is there to save memory, so it starts with few keys in case they are large.
+inline constexpr std::int64_t kFirstScanKeys = 8;
 
 // etcd counts the rest of the range for every page, so pages are as large as memory allows.
 inline std::int64_t NextPageKeys(const std::vector<KeyValue>& last_page) {
@@ -18,7 +20,9 @@ inline std::int64_t NextPageKeys(const std::vector<KeyValue>& last_page) {
   for (const KeyValue& kv : last_page) {
     bytes += static_cast<std::int64_t>(sizeof kv + kv.key.size() + kv.value.size());
   }
-  return std::max<std::int64_t>(1, kPageBytes * std::ssize(last_page) / bytes);
+  constexpr std::int64_t kMaxGrowth = 128;  // A few small keys say little about the rest.
+  const std::int64_t keys = std::ssize(last_page);
+  return std::max<std::int64_t>(1, std::min(kPageBytes * keys / bytes, kMaxGrowth * keys));
 }
 
 }  // namespace muster::core

@@ -1,6 +1,5 @@
 #include "muster/session.h"
 
-#include <atomic>
 #include <utility>
 
 #include "core/access.h"
@@ -17,7 +16,11 @@ class Session::Impl {
   const Store& store() const { return store_; }
   core::Connection& connection() const { return *core::Access::ConnectionOf(store_); }
   Lease lease() const { return lease_; }
-  State state() const { return connection().forked() ? State::kLost : state_.load(); }
+  State state() const {
+    State state = State::kLost;
+    if (!connection().forked()) connection().loop().Run([&] { state = state_; });
+    return state;
+  }
   std::stop_token lost() const { return lost_.get_token(); }
 
   // The rest run on the loop.
@@ -45,7 +48,7 @@ class Session::Impl {
 
  private:
   void Become(State state) {
-    if (state_.exchange(state) == state) return;
+    if (std::exchange(state_, state) == state) return;
     if (state == State::kLost) {
       connection().notifier().Post([lost = lost_] { lost.request_stop(); });
     }
@@ -54,7 +57,7 @@ class Session::Impl {
 
   Store store_;
   Lease lease_;
-  std::atomic<State> state_{State::kAlive};
+  State state_ = State::kAlive;
   std::stop_source lost_;
   core::Listeners<State> listeners_;
   core::Pending keeper_;
@@ -91,7 +94,9 @@ absl::Status Session::Close(const CallOptions& options) {
   if (!impl_) return absl::OkStatus();
   if (impl_->connection().forked()) return core::ForkedError();
   impl_->connection().loop().Run([this] { impl_->Shutdown(); });
-  return impl_->store().RevokeLease(impl_->lease().id, options);
+  CallOptions call = options;
+  if (call.stop == lost()) call.stop = {};  // Closing has just stopped that token.
+  return impl_->store().RevokeLease(impl_->lease().id, call);
 }
 
 }  // namespace muster

@@ -87,7 +87,7 @@ class Caller::Request {
         [this](const absl::StatusOr<Message*>& response) {
           if (!response.ok()) return End(caller_.Interpret(route_, response.status()));
           caller_.timeouts_ = 0;
-          caller_.router_.Heard(*route_.member, term_of_(**response));
+          caller_.router_.Served(*route_.member, term_of_(**response));
           End(*response);
         });
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "etcd/classify.h"
 #include "muster_wire.pb.h"
 
 namespace muster::etcd {
@@ -26,13 +27,17 @@ class EndpointCheck {
         status_{.endpoint = endpoint.Name()},
         done_(std::move(done)) {
     limit_ = loop.After(timeout, [this, timeout] {
-      End(absl::UnavailableError("no answer within " + core::FormatDuration(timeout)));
+      End(absl::UnavailableError((status_.version.empty()
+                                      ? "no answer within "
+                                      : "it gives its status, but no data within ") +
+                                 core::FormatDuration(timeout)));
     });
     // The first request pays for connecting, and shows whether there is a leader to log in with.
     Ask(/*first=*/true);
   }
 
   const EndpointStatus& status() const { return status_; }
+  std::uint64_t cluster_id() const { return status_.error.ok() ? cluster_id_ : 0; }
 
  private:
   void Ask(bool first) {
@@ -46,7 +51,8 @@ class EndpointCheck {
         [this, first, asked = router_.loop().Now()](Outcome<wire::StatusResponse> outcome) {
           if (const auto* response = std::get_if<wire::StatusResponse>(&outcome)) {
             Record(*response, router_.loop().Now() - asked);
-            return first && response->leader() != 0 ? LogIn() : End(absl::OkStatus());
+            if (response->leader() == 0) return End(absl::OkStatus());
+            return first ? LogIn() : Read();
           }
           const absl::Status& why = std::get_if<Failure>(&outcome)->status;
           const bool wants_login = absl::IsUnauthenticated(why) || absl::IsPermissionDenied(why);
@@ -61,7 +67,26 @@ class EndpointCheck {
     });
   }
 
+  // Any answer will do, a denial included.
+  void Read() {
+    step_ = caller_.Call<wire::RangeResponse>(
+        {.method = Method::kRange,
+         .request = std::make_shared<wire::RangeRequest>(ProbingRead()),
+         .attempt = {.timeout = kForever},
+         .patient = true},
+        [this](const Outcome<wire::RangeResponse>& outcome) {
+          const auto* failure = std::get_if<Failure>(&outcome);
+          if (failure == nullptr || failure->retry == Failure::Retry::kNever) {
+            return End(absl::OkStatus());
+          }
+          if (Classify(failure->status) != Fault::kNoLeader) return End(failure->status);
+          status_.leader_id = 0;
+          End(absl::OkStatus());
+        });
+  }
+
   void Record(const wire::StatusResponse& response, std::chrono::nanoseconds latency) {
+    cluster_id_ = response.header().cluster_id();
     status_.member_id = response.header().member_id();
     status_.leader_id = response.leader();
     status_.version = response.version();
@@ -93,16 +118,29 @@ class EndpointCheck {
   Router router_;
   Caller caller_;
   EndpointStatus status_;
+  std::uint64_t cluster_id_ = 0;
   core::Task done_;
   core::Pending limit_;
   core::Pending step_;
 };
 
 struct Survey {
+  // Clients that spread over two clusters would each see half of the job.
+  EndpointStatus Judge(const EndpointCheck& check) const {
+    for (const EndpointCheck& other : checks) {
+      const std::uint64_t ours = check.cluster_id(), theirs = other.cluster_id();
+      if (ours == 0 || theirs == 0 || ours == theirs) continue;
+      return {.endpoint = check.status().endpoint,
+              .error = absl::FailedPreconditionError("it belongs to another cluster than " +
+                                                     other.status().endpoint)};
+    }
+    return check.status();
+  }
+
   void OneEnded() {
     if (++ended < checks.size()) return;
     std::vector<EndpointStatus> statuses;
-    for (const EndpointCheck& check : checks) statuses.push_back(check.status());
+    for (const EndpointCheck& check : checks) statuses.push_back(Judge(check));
     std::exchange(reply, nullptr)(std::move(statuses));
   }
 

@@ -26,6 +26,8 @@ constexpr Duration kLate{250};
 constexpr Duration kLateWhenAlone{1'000};
 // Just over a default session's time between refreshes, so that those make probes needless.
 constexpr Duration kQuiet{3'500};
+// Refreshes get through a member whose watches have stalled, so they put off probes only so long.
+constexpr Duration kUnproved{30'000};
 // A member that has not connected, or answered its probe, by now is compared with the others.
 constexpr Duration kLookAround{200};
 // It is left when it has taken this much longer, and three times as long as a rival.
@@ -54,6 +56,13 @@ Failure Dropped(const Member& member, const absl::Status& why) {
 }
 
 }  // namespace
+
+wire::RangeRequest ProbingRead() {
+  wire::RangeRequest request;
+  request.set_key("/muster/probe");
+  request.set_count_only(true);
+  return request;
+}
 
 Router::Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endpoints,
                TlsMaterial tls, absl::AnyInvocable<void()> on_change)
@@ -131,6 +140,11 @@ void Router::Heard(Member& member, std::uint64_t term) {
   if (term == 0 || &member != current_) return;
   if (std::exchange(term_, term) != 0) return;
   for (auto& [id, request] : requests_) request.term = term;
+}
+
+void Router::Served(Member& member, std::uint64_t term) {
+  Heard(member, term);
+  if (&member == current_) served_ = member.heard;
 }
 
 void Router::FoundLeaderless(Member& member, const absl::Status& why) {
@@ -212,13 +226,14 @@ void Router::Supervise(Member& current) {
     Probe(current);
   }
   const Duration silence = Elapsed(std::max(current.probe_sent, current.heard), now);
-  const Member* rival = silence >= kLookAround ? Rival(current) : nullptr;
+  const Duration stuck = current.reading_since ? Elapsed(*current.reading_since, now) : silence;
+  const Member* rival = stuck >= kLookAround ? Rival(current) : nullptr;
   const bool outrun =
       rival != nullptr &&
-      silence >= kLookAround + std::max(kGrace, 3 * rival->probe_took.value_or(kGrace));
+      stuck >= kLookAround + std::max(kGrace, 3 * rival->probe_took.value_or(kGrace));
   if (!outrun && silence < silence_limit_) return ReviewAt(now + kTick);
   HangUp(current);
-  current.problem = Silent(silence);
+  current.problem = Silent(stuck);
   Leave(current.problem);
 }
 
@@ -240,6 +255,9 @@ Member* Router::Rival(const Member& current) {
 
 TimePoint Router::SuspicionDue(const Member& current) const {
   TimePoint due = quiet_streams_ > 0 ? current.heard + kQuiet : TimePoint::max();
+  if (quiet_streams_ > 0 && members_.size() > 1) {
+    due = std::min(due, std::max(served_ + kUnproved, current.probe_ended + kProbeGap));
+  }
   const auto oldest = std::find_if(requests_.begin(), requests_.end(), [&](const auto& request) {
     return request.second.member == &current;
   });
@@ -257,7 +275,7 @@ void Router::Use(Member& member) {
   ever_connected_ = true;
   searching_since_.reset();
   member.problem = absl::OkStatus();
-  Heard(member, 0);
+  Served(member, 0);
   ReviewAt(loop_.Now() + kLate);
 }
 
@@ -289,6 +307,7 @@ void Router::Dial(Member& member) {
 void Router::HangUp(Member& member) {
   member.probe.Cancel();
   member.probe_limit.Cancel();
+  member.reading_since.reset();
   member.probe_took.reset();
   member.channel.reset();
   member.leaderless = false;
@@ -322,8 +341,30 @@ void Router::Probed(Member& member, const absl::StatusOr<Message*>& reply) {
   member.leaderless = status != nullptr ? status->leader() == 0 || status->islearner()
                                         : Classify(reply.status()) == Fault::kNoLeader;
   if (member.leaderless) return EndProbe(member, absl::UnavailableError("etcdserver: no leader"));
-  EndProbe(member, absl::OkStatus());
-  member.probe_took = Elapsed(member.probe_sent, loop_.Now());
+  if (current_ != nullptr && members_.size() > 1) {
+    ProbeRead(member);
+  } else {
+    EndProbe(member, absl::OkStatus());
+  }
+  DropWhatTheOldLeaderTook(member);
+}
+
+void Router::ProbeRead(Member& member) {
+  member.reading_since = loop_.Now();
+  member.probe = member.channel->Call(
+      Method::kRange, ProbingRead(), {}, [this, &member](const absl::StatusOr<Message*>& reply) {
+        const Fault fault = reply.ok() ? Fault::kRejected : Classify(reply.status());
+        EndProbe(member, absl::OkStatus());
+        if (fault == Fault::kNoLeader) return FoundLeaderless(member, reply.status());
+        if (fault == Fault::kUnknown) return;
+        const auto* read = reply.ok() ? static_cast<const wire::RangeResponse*>(*reply) : nullptr;
+        Served(member, read != nullptr ? read->header().raft_term() : 0);
+        member.probe_took = Elapsed(member.probe_sent, loop_.Now());
+        DropWhatTheOldLeaderTook(member);
+      });
+}
+
+void Router::DropWhatTheOldLeaderTook(const Member& member) {
   if (&member != current_) return;
   DropRequests(absl::UnavailableError("the leader changed"), [&](const Tracked& request) {
     return request.term != term_ && request.sent + kLate <= member.probe_sent;
@@ -334,6 +375,7 @@ void Router::EndProbe(Member& member, absl::Status problem) {
   member.problem = std::move(problem);
   member.probe.Cancel();
   member.probe_limit.Cancel();
+  member.reading_since.reset();
   member.probe_took.reset();
   member.probe_ended = loop_.Now();
   ReviewAt(loop_.Now());
@@ -342,22 +384,25 @@ void Router::EndProbe(Member& member, absl::Status problem) {
 Failure Router::Unusable() const {
   std::map<std::string, std::vector<std::string>> names_by_cause;
   std::vector<std::string> names;
-  // Settings that once worked are not to blame, so then even a bad certificate is waited out.
-  bool hopeless = !ever_connected_;
+  std::size_t misconfigured = 0;
+  absl::StatusCode code = absl::StatusCode::kUnavailable;
   for (const Member& member : members_) {
     if (!member.channel && member.problem.ok()) continue;
     const std::string cause = core::MessageOf(member.problem);
     names_by_cause[cause.empty() ? "no answer yet" : cause].push_back(member.name);
     names.push_back(member.name);
-    hopeless &= !member.problem.ok() && !absl::IsUnavailable(member.problem);
+    if (member.problem.ok() || absl::IsUnavailable(member.problem)) continue;
+    ++misconfigured;
+    code = member.problem.code();
   }
-  hopeless &= names.size() == members_.size();
+  // Settings that once worked are not to blame, so then even a bad certificate is waited out.
+  const bool hopeless = !ever_connected_ && 2 * misconfigured > members_.size();
   std::vector<std::string> causes;
   causes.reserve(names_by_cause.size());
   for (const auto& [cause, affected] : names_by_cause) {
     causes.push_back(absl::StrCat(absl::StrJoin(affected, ", "), ": ", cause));
   }
-  return {.status = {hopeless ? members_.front().problem.code() : absl::StatusCode::kUnavailable,
+  return {.status = {hopeless ? code : absl::StatusCode::kUnavailable,
                      absl::StrCat("cannot use etcd at ", absl::StrJoin(causes, "; "))},
           .retry = hopeless ? Failure::Retry::kNever : Failure::Retry::kAfterPause,
           .endpoint = absl::StrJoin(names, ", ")};

@@ -17,7 +17,15 @@
 #include "etcd/endpoints.h"
 #include "etcd/tls.h"
 
+namespace muster::wire {
+class RangeRequest;
+}  // namespace muster::wire
+
 namespace muster::etcd {
+
+// A read that any working member answers or refuses, but only once it has caught up with the
+// leader.
+wire::RangeRequest ProbingRead();
 
 struct Member {
   Endpoint endpoint{};
@@ -30,12 +38,14 @@ struct Member {
   core::Pending probe{};  // Set while a probe or a diagnosis is under way.
   core::Pending probe_limit{};
   core::TimePoint probe_sent{};
+  std::optional<core::TimePoint> reading_since{};  // The probe is at its second step.
   core::TimePoint probe_ended{};
   std::optional<Duration> probe_took{};  // Set if the last probe found it well.
 };
 
 // All traffic goes to one member, chosen at random so that clients spread. A slow reply alone
-// proves nothing, so it only sets off a probe: a status request, which a member answers by itself.
+// proves nothing, so it only sets off a probe: a status request, which a member answers by itself,
+// and then a linearizable read, which one with a stalled disk does not.
 //
 //   the probe finds no leader             move to a member that has one
 //   the probe finds a new leader          drop the late requests, which the old one took with it
@@ -68,6 +78,8 @@ class Router {
 
   // `term` is the raft term in a reply's header, or 0.
   void Heard(Member& member, std::uint64_t term);
+  // It has answered a request that needs its log to move.
+  void Served(Member& member, std::uint64_t term);
   void FoundLeaderless(Member& member, const absl::Status& why);
 
   // Lets go of all connections, for good.
@@ -94,6 +106,8 @@ class Router {
   static void HangUp(Member& member);
   void Probe(Member& member);
   void Probed(Member& member, const absl::StatusOr<Message*>& reply);
+  void ProbeRead(Member& member);
+  void DropWhatTheOldLeaderTook(const Member& member);
   void EndProbe(Member& member, absl::Status problem);
   void DropRequests(const absl::Status& why, absl::FunctionRef<bool(const Tracked&)> which);
   core::Failure Unusable() const;
@@ -108,6 +122,7 @@ class Router {
   bool ever_connected_ = false;
   bool disconnected_ = false;
   std::optional<core::TimePoint> last_heard_;
+  core::TimePoint served_{};  // When the current member last showed that it keeps up.
   std::uint64_t term_ = 0;
   Duration silence_limit_;
   core::LogThrottle log_;

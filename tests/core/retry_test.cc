@@ -11,6 +11,7 @@
 #include "core/connection.h"
 #include "core/status.h"
 #include "muster/log.h"
+#include "support/eventually.h"
 
 namespace muster::core {
 namespace {
@@ -255,6 +256,32 @@ TEST_F(Retry, ABlockedSinkDelaysNoCall) {
   EXPECT_EQ(EndsAfter(30s), absl::OkStatus());
   blocking.unlock();
   SetLogSink(nullptr);
+}
+
+// A loop thread that cannot run, as just after the whole process was paused.
+class StuckPoller final : public Loop::Poller {
+ public:
+  void Wait(TimePoint /*until*/) override { stuck.wait(true); }
+  void Dispatch() override {}
+  void Wake() override {}
+
+  std::atomic<bool> stuck{true};
+};
+
+TEST(Loop, ACallerSeesTheTimersThatAreOverdue) {
+  auto* poller = new StuckPoller();
+  const auto loop = Loop::Create(std::unique_ptr<Loop::Poller>(poller));
+  bool fired = false;
+  Pending timer;
+  TimePoint due;
+  loop->Run([&] { timer = loop->At(due = loop->Now() + 50ms, [&] { fired = true; }); });
+  EXPECT_TRUE(test::Eventually([&] { return loop->Now() > due; }));
+  loop->Run([&] {
+    EXPECT_TRUE(fired);
+    timer.Cancel();
+  });
+  poller->stuck = false;
+  poller->stuck.notify_all();
 }
 
 }  // namespace

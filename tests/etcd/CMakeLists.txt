@@ -11,3 +11,13 @@ muster_test(etcd
     security_test.cc
     watch_test.cc
   TIMEOUT 240)
+
+set(other_client other_client.pb.cc other_client.grpc.pb.cc)
+add_custom_command(
+  OUTPUT ${other_client}
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
+          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> other_client.proto
+  DEPENDS other_client.proto
+  VERBATIM)
+set_source_files_properties(${other_client} PROPERTIES COMPILE_OPTIONS -w)
+target_sources(etcd_test PRIVATE ${other_client})

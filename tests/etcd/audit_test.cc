@@ -17,7 +17,7 @@ namespace muster::test {
 namespace {
 
 constexpr int kWriters = 8;
-constexpr int kWritesPerMemberFault = 1'500;
+constexpr int kStepsPerMemberFault = 60;
 
 int Setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);
@@ -264,8 +264,8 @@ class FaultRun : public ::testing::Test {
   void InjectFaults(int writes, int faults) {
     std::mt19937 random(static_cast<unsigned>(seed_));
     const int spacing = std::max(1, writes / faults);
-    while (writes_ < writes || Faults() < faults) {
-      if (writes_ / kWritesPerMemberFault > member_faults_) UpsetAMember(random, spacing);
+    for (int step = 1; writes_ < writes || Faults() < faults; ++step) {
+      if (step % kStepsPerMemberFault == 0) UpsetAMember(random, spacing);
       const auto kind = random() % 8;
       cuts_ += kind == 0 ? 1 : 0;
       for (const auto& relay : relays_) {

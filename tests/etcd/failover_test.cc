@@ -83,6 +83,17 @@ TEST_F(Failover, AClientThatOnlyWatchesLeavesAFrozenMember) {
   EXPECT_THAT(NextEvents(watcher, 1), ElementsAre("k=v"));
 }
 
+// As one with a stalled disk does.
+TEST_F(Failover, AMemberThatAnswersOnlyStatusRequestsIsLeftAndReported) {
+  Relay relay(cluster_.endpoint(0));
+  const Strings endpoints = {relay.endpoint(), cluster_.endpoint(1), cluster_.endpoint(2)};
+  const RetryingEtcdClient client = ClientUsing(endpoints, 0).WithRetry(kNoTimeouts);
+  relay.SwallowRequests("/muster/");
+  Must(client.Put("k", "v"));
+  EXPECT_NE(client.state().endpoint, relay.endpoint());
+  EXPECT_THAT(Must(client.Health({.timeout = 4s}))[0].error.ToString(), HasSubstr("no data"));
+}
+
 TEST_F(Failover, WithoutAQuorumItReportsDegradedAndResumesByItself) {
   const int leader = cluster_.Leader();
   const int survivor = (leader + 1) % 3;

@@ -1,4 +1,6 @@
 // What muster writes, etcdctl reads, and the reverse; and the calls that only etcd has.
+#include <google/protobuf/descriptor.h>
+
 #include "fixtures.h"
 #include "support/test_etcd.h"
 
@@ -58,6 +60,13 @@ TEST_F(Interop, A20MegabyteListing) {
   EXPECT_TRUE(Etcdctl({"get", "--prefix", "--print-value-only", prefix_ + "x"}) == expected);
 }
 
+// This program also links other_client.proto, which claims etcd's own names.
+TEST_F(Interop, WorksBesideAnotherCopyOfEtcdsStubs) {
+  const auto* pool = google::protobuf::DescriptorPool::generated_pool();
+  EXPECT_NE(pool->FindServiceByName("etcdserverpb.KV"), nullptr);
+  Must(client_.Put("k", "v"));
+}
+
 using Maintenance = RelayedEtcd;
 
 TEST_F(Maintenance, PagesShareOneRevisionThoughKeysChangeBetweenThem) {
@@ -80,6 +89,12 @@ TEST_F(Maintenance, PagesShareOneRevisionThoughKeysChangeBetweenThem) {
   EXPECT_LT(list.revision, changed);
 }
 
+TEST_F(Maintenance, AScanOfLargeValuesFetchesFewAtATime) {
+  for (int i = 0; i < 30; ++i) Must(direct_.Put(std::to_string(i), std::string(1 << 20, 'v')));
+  Must(client_.Scan(KeyRange::From("0"), [](const KeyValue& /*first*/) { return false; }));
+  EXPECT_LT(relay_.stats().bytes_to_client, 9 << 20);
+}
+
 TEST_F(Maintenance, ListAtAndCompact) {
   const Revision first = Must(client_.Put("k", "1")).revision;
   const Revision second = Must(client_.Put("k", "2")).revision;
@@ -99,6 +114,12 @@ TEST_F(Maintenance, ListAtAndCompact) {
   client_.HealthAsync({}, [&](auto health) { done.Add(health.ok()); });
   ASSERT_TRUE(done.WaitForSize(4));
   EXPECT_THAT(done.items(), ElementsAre(true, true, true, true));
+}
+
+TEST(Health, EndpointsOfTwoClustersAreAnError) {
+  const EtcdCluster one, other;
+  EXPECT_THAT(Must(ClientOf({one.endpoint(), other.endpoint()}).Health())[0].error.ToString(),
+              HasSubstr("another cluster than " + other.endpoint()));
 }
 
 TEST(Health, ReportsEachEndpointOrWhyNot) {

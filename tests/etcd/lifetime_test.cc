@@ -90,6 +90,12 @@ TEST_F(Lifetime, LossIsSignalledWhileACallbackBlocks) {
   go.set_value();
 }
 
+TEST_F(Lifetime, ASessionsOwnTokenDoesNotStopItsClose) {
+  Session session = Must(Session::Create(client_));
+  EXPECT_EQ(session.Close({.stop = session.lost()}), absl::OkStatus());
+  EXPECT_TRUE(IsLeaseLost(direct_.TimeToLive(session.lease().id).status()));
+}
+
 TEST_F(Lifetime, CloseEndsBlockedCallsOnOtherThreads) {
   Must(client_.Put("k", "v"));
   relay_.Stall();

@@ -1,6 +1,7 @@
 #include <future>
 
 #include "fixtures.h"
+#include "support/port.h"
 #include "support/temp_dir.h"
 
 namespace muster::test {
@@ -44,6 +45,10 @@ TEST(Tls, WorksAndEachMistakeHasItsOwnMessage) {
   EXPECT_THAT(ImmediateError(endpoint, {}), HasSubstr("expects TLS"));
   EXPECT_THAT(ImmediateError(endpoint, {.tls = TlsOptions{files.ca, "", "", "other.test"}}),
               HasSubstr("not for \"other.test\""));
+  const EtcdCluster second({.tls = true});
+  const Port down;
+  EXPECT_THAT(ImmediateError(endpoint + "," + second.endpoint() + "," + down.address(), {}),
+              HasSubstr("expects TLS"));
   const EtcdCluster plain;
   EXPECT_THAT(ImmediateError("https://" + plain.endpoint(), {}), HasSubstr("speaks plain text"));
 }

@@ -133,6 +133,7 @@ struct Rules {
   bool stalled = false;
   milliseconds request_delay{0}, reply_delay{0};
   std::vector<std::string> banned{};
+  std::optional<std::string> swallowed{};
   std::vector<Fault> armed{};
 };
 
@@ -268,6 +269,7 @@ class Relay::Impl {
         connection.body_due = Clock::now() + kBodyPatience;
       }
       if (!frame.request.empty()) connection.bodiless_streams.erase(stream);
+      if (rules.swallowed && frame.request.find(*rules.swallowed) != std::string::npos) continue;
       const std::optional<Fault::Kind> fault = Fire(frame.request);
       connection.unsent.push_back(std::move(frame));
       if (fault == Fault::Kind::kDropReply) connection.marked_streams.insert(stream);
@@ -369,6 +371,10 @@ void Relay::Ban(std::vector<std::string> texts) {
       if (impl_->IsBanned(connection.greeting)) connection.Cut();
     }
   });
+}
+
+void Relay::SwallowRequests(std::string text) {
+  impl_->Control([&] { impl_->rules.swallowed = std::move(text); });
 }
 
 void Relay::DropNextReply(std::string text) {

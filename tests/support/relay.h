@@ -39,6 +39,9 @@ class Relay {
   // list.
   void Ban(std::vector<std::string> texts);
 
+  // Loses each request that contains `text`, so its call waits while others are answered.
+  void SwallowRequests(std::string text);
+
   // The next two arm one fault each, for the next request that contains `text`; "" matches any. A
   // request is a plain-text gRPC message, or for other protocols what arrives in one piece.
 
@@ -50,7 +53,7 @@ class Relay {
   // Delivers the held requests and waits for the server. Returns how many of them it answered.
   int ReleaseHeld();
 
-  // Ends refusals, stalls, delays and bans, and disarms the faults that have not fired.
+  // Ends refusals, stalls, delays, bans and swallowing, and disarms the faults that have not fired.
   void Heal();
 
  private:
