@@ -111,6 +111,15 @@ TEST(Connection, EveryCommandExitsWith69WhenNothingAnswers) {
   }
 }
 
+TEST(Connection, EtcdctlsTimeoutFlagsWork) {
+  const Port unused;
+  Relay silent(unused.address());
+  silent.Stall();
+  EXPECT_THAT(Muster({"get", "k", "--endpoints", silent.endpoint(), "--command-timeout=2s",
+                      "--dial-timeout=100ms"}),
+              Fails(69, "retrying"));
+}
+
 TEST(Connection, ASignalEndsTheRetries) {
   const Port unused;
   Process get(MusterArgv(Concat(kPatientGet, {"--endpoints", unused.address()})));
