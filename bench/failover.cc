@@ -147,6 +147,8 @@ int main(int argc, char** argv) {
        [](EtcdCluster& cluster, auto&...) { return cluster.Kill(cluster.Leader()), 0; }},
       {"Follower frozen for 15 s", 1.5,
        [](EtcdCluster& cluster, auto&...) { return Freeze(cluster, cluster.Follower()); }},
+      {"Leader frozen for good", 3,
+       [](EtcdCluster& cluster, auto&...) { return cluster.Freeze(cluster.Leader()), 0; }},
       {"Leader frozen for 15 s", 3,
        [](EtcdCluster& cluster, auto&...) { return Freeze(cluster, cluster.Leader()); }},
       {"All down for 10 s, from their return", 1, RestartAll}};

@@ -30,8 +30,8 @@ Reply<Lease> Stamped(TimePoint asked, Reply<GrantedLease> reply) {
   };
 }
 
-// One attempt to grant. If the id exists and an earlier attempt may have made it, that one worked,
-// and a refresh tells its TTL.
+// One attempt to grant a chosen id. If the id exists and an earlier attempt may have made it, that
+// one worked, and a refresh tells its TTL.
 Pending TryGrant(Connection& connection, Lease wanted, const Attempt& attempt, bool maybe_ours,
                  Reply<GrantedLease> reply) {
   Backend& backend = connection.backend();
@@ -54,6 +54,31 @@ Pending TryGrant(Connection& connection, Lease wanted, const Attempt& attempt, b
         });
       });
   return Pending([step = std::move(step)] {});
+}
+
+void RevokeInBackground(Connection& connection, Lease lease) {
+  const auto revocation = std::make_shared<Pending>();
+  const std::uint64_t adoption = connection.Adopt(Pending([revocation] { revocation->Cancel(); }));
+  *revocation = Client(connection, {}, {})
+                    .Revoke(lease.id, {.timeout = lease.ttl},
+                            [&connection, adoption](const absl::StatusOr<Nothing>& /*either*/) {
+                              connection.Release(adoption);
+                            });
+}
+
+// Each attempt has an id of its own. With one id for all, an attempt that lands late could bring
+// the lease back after it was revoked, and a late put could then attach a key to it.
+Pending TryFreshGrant(Connection& connection, std::chrono::seconds ttl, const Attempt& attempt,
+                      Reply<GrantedLease> reply) {
+  const Lease wanted{RandomLeaseId(connection.loop()), ttl};
+  return connection.backend().Grant(
+      wanted, attempt,
+      [&connection, wanted,
+       reply = Stamped(connection.loop().Now(), std::move(reply))](Outcome<Lease> outcome) mutable {
+        const auto* failure = std::get_if<Failure>(&outcome);
+        if (failure != nullptr && failure->maybe_applied) RevokeInBackground(connection, wanted);
+        std::move(reply)(std::move(outcome));
+      });
 }
 
 class LeaseKeeper {
@@ -133,18 +158,18 @@ class LeaseKeeper {
 LeaseId RandomLeaseId(Loop& loop) { return static_cast<LeaseId>(loop.Random() >> 1 | 1); }
 
 Pending Client::Grant(Lease wanted, const CallOptions& call, Done<GrantedLease> done) const {
-  // An id of the client's making is what lets a grant be repeated.
-  if (wanted.id == LeaseId::kNone) wanted.id = RandomLeaseId(loop());
-  absl::Status check = CheckLease(wanted.id);
+  const bool chosen = wanted.id != LeaseId::kNone;
+  absl::Status check = chosen ? CheckLease(wanted.id) : absl::OkStatus();
   if (wanted.ttl.count() <= 0 || wanted.ttl > kLongestTtl) {
     check = absl::InvalidArgumentError(absl::StrCat("a TTL of ", wanted.ttl.count(),
                                                     "s is not within 1 to ", kLongestTtl.count()));
   }
   return Repeat<GrantedLease>(
-      *this, call, "GrantLease for " + Describe(wanted.id),
-      [connection = connection_, wanted](const Attempt& attempt, bool maybe_applied,
-                                         Reply<GrantedLease> reply) {
-        return TryGrant(*connection, wanted, attempt, maybe_applied, std::move(reply));
+      *this, call, chosen ? "GrantLease for " + Describe(wanted.id) : "GrantLease",
+      [connection = connection_, wanted, chosen](const Attempt& attempt, bool maybe_applied,
+                                                 Reply<GrantedLease> reply) {
+        if (chosen) return TryGrant(*connection, wanted, attempt, maybe_applied, std::move(reply));
+        return TryFreshGrant(*connection, wanted.ttl, attempt, std::move(reply));
       },
       std::move(done), std::move(check));
 }

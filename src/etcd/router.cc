@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/status.h"
@@ -356,7 +357,10 @@ void Router::ProbeRead(Member& member) {
         const Fault fault = reply.ok() ? Fault::kRejected : Classify(reply.status());
         EndProbe(member, absl::OkStatus());
         if (fault == Fault::kNoLeader) return FoundLeaderless(member, reply.status());
-        if (fault == Fault::kUnknown) return;
+        if (fault == Fault::kUnknown) {
+          if (absl::StrContains(reply.status().message(), "leader changed")) Probe(member);
+          return;
+        }
         const auto* read = reply.ok() ? static_cast<const wire::RangeResponse*>(*reply) : nullptr;
         Served(member, read != nullptr ? read->header().raft_term() : 0);
         member.probe_took = Elapsed(member.probe_sent, loop_.Now());

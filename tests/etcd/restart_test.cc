@@ -124,6 +124,23 @@ TEST_F(Outage, AWaitThatTimesOutSaysWhetherTheStoreWasThere) {
   EXPECT_TRUE(IsUnreachable(watcher.Next({.timeout = 1ms}).status()));
 }
 
+TEST_F(Outage, AGrantThatLandsLateCannotBringARevokedLeaseBack) {
+  relay_.HoldNextRequest("");
+  const LeaseId id = Must(client_.GrantLease(60s)).id;
+  ASSERT_EQ(client_.RevokeLease(id), absl::OkStatus());
+  EXPECT_EQ(relay_.ReleaseHeld(), 1);
+  EXPECT_TRUE(IsLeaseLost(direct_.TimeToLive(id).status()));
+}
+
+TEST_F(Outage, AGrantWhoseReplyIsLostLeavesNoStrayLease) {
+  relay_.DropNextReply("");
+  Must(client_.GrantLease(600s));
+  EXPECT_EQ(relay_.stats().replies_dropped, 1);
+  EXPECT_TRUE(Eventually([&] {
+    return cluster_.Etcdctl({"lease", "list"}).out.starts_with("found 1 ");
+  }));
+}
+
 TEST_F(Outage, AGrantOrRevokeWhoseReplyIsLostStillSucceeds) {
   Must(client_.Get("connect"));
   relay_.DropNextReply("");
