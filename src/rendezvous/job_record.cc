@@ -38,8 +38,9 @@ struct Record {
 template <class T, class Place>
 absl::Status DecodeInto(const core::Client& client, const KeyValue& kv, Place& place) {
   absl::StatusOr<T> decoded = Decode<T>(client, kv);
-  if (decoded.ok()) place = *std::move(decoded);
-  return decoded.status();
+  if (!decoded.ok()) return decoded.status();
+  place = *std::move(decoded);
+  return absl::OkStatus();
 }
 
 absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record) {
