@@ -35,7 +35,8 @@ absl::StatusOr<T> Await(Connection& connection, Start&& start) {
     ++loop.parked_calls();
     waiter->pending = start(Done<T>([waiter, &loop](absl::StatusOr<T> result) {
       --loop.parked_calls();
-      const std::shared_ptr<Waiter> self = waiter;  // Cancelling may destroy this lambda.
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Cancel may destroy `waiter`.
+      const std::shared_ptr<Waiter> self = waiter;
       self->pending.Cancel();
       {
         const std::lock_guard lock(self->mutex);
