@@ -1,5 +1,6 @@
 #include "cli/locked_program.h"
 
+#include <poll.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <ctime>
+#include <utility>
 
 #include "cli/exit_code.h"
 #include "cli/signals.h"
@@ -28,6 +30,7 @@ constexpr Duration kDefaultMaxPause{60'000};
 constexpr Duration kGracePeriod{2'000};
 
 constexpr std::array kRelayed = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+constexpr std::array kSuspending = {SIGTSTP, SIGTTIN, SIGTTOU};
 
 std::array<std::atomic<bool>, NSIG> received{};
 sem_t news;  // Posted for a signal, a change of the lock's state, and the program's end.
@@ -39,11 +42,38 @@ void OnSignal(int signal) {
   errno = saved_errno;
 }
 
-// Takes over the relayed signals while it lives.
+std::atomic<bool> supervising = false;
+std::atomic<bool> asked_to_suspend = false;
+std::atomic<bool> container_waits = false;
+
+// At a terminal, the container's thread raises SIGTSTP once the program is suspended, and continues
+// the program when that returns. So it is kept here until the lock has been checked.
+void OnSuspendingSignal(int /*signal*/, siginfo_t* info, void* /*context*/) {
+  const int saved_errno = errno;
+  const bool from_container = info->si_code == SI_TKILL && info->si_pid == getpid();
+  (from_container ? container_waits : asked_to_suspend) = true;
+  sem_post(&news);
+  constexpr int kPauseMillis = 5;
+  while (from_container && container_waits && supervising) poll(nullptr, 0, kPauseMillis);
+  errno = saved_errno;
+}
+
+// Returns once this process is continued.
+void SuspendThisProcess() {
+  struct sigaction plain {};
+  struct sigaction before {};
+  plain.sa_handler = SIG_DFL;
+  sigaction(SIGTSTP, &plain, &before);
+  raise(SIGTSTP);
+  sigaction(SIGTSTP, &before, nullptr);
+}
+
+// Takes over the relayed and the suspending signals while it lives.
 class SignalRelay {
  public:
   SignalRelay() {
     sem_init(&news, 0, 0);
+    supervising = true;
     std::signal(SIGCHLD, SIG_DFL);  // If ignored, as a parent may leave it, exit codes are lost.
     for (const int signal : kRelayed) {
       sigaction(signal, nullptr, &before_[signal]);
@@ -53,9 +83,18 @@ class SignalRelay {
       action.sa_flags = SA_RESTART;
       sigaction(signal, &action, nullptr);
     }
+    for (const int signal : kSuspending) {
+      sigaction(signal, nullptr, &before_[signal]);
+      if (before_[signal].sa_handler == SIG_IGN) continue;
+      struct sigaction action {};
+      action.sa_sigaction = OnSuspendingSignal;
+      action.sa_flags = SA_RESTART | SA_SIGINFO;
+      sigaction(signal, &action, nullptr);
+    }
   }
   ~SignalRelay() {
     for (const int signal : kRelayed) sigaction(signal, &before_[signal], nullptr);
+    for (const int signal : kSuspending) sigaction(signal, &before_[signal], nullptr);
   }
 
  private:
@@ -86,13 +125,21 @@ void SignalGroup(const Container& container, int signal) {
 
 class Supervisor {
  public:
-  Supervisor(const Hold& hold, Container& container, std::string lock, Duration max_pause)
-      : hold_(hold), container_(container), lock_(std::move(lock)), max_pause_(max_pause) {}
+  Supervisor(const Hold& hold, Container& container, std::string lock, Duration max_pause,
+             bool at_terminal)
+      : hold_(hold),
+        container_(container),
+        lock_(std::move(lock)),
+        max_pause_(max_pause),
+        at_terminal_(at_terminal) {}
+
+  bool suspended() const { return suspended_; }
 
   // Returns OK once the program has ended, or the reason to end it.
   absl::Status Run(const std::atomic<bool>& ended) {
     for (;;) {
       const bool had_ended = ended;
+      if (!had_ended) SuspendBothIfAsked();
       const Hold::State state = hold_.state();
       if (state == Hold::State::kLost) {
         return WithExitCode(core::WithContext(hold_.why_lost(), "lost " + lock_),
@@ -100,6 +147,7 @@ class Supervisor {
       }
       if (had_ended) return absl::OkStatus();
       SetPaused(state == Hold::State::kInDoubt);
+      if (!paused_at_) ContinueProgram();
       if (absl::Status relayed = RelaySignals(); !relayed.ok()) return relayed;
       if (PauseLeft() == Duration::zero()) {
         return core::MarkUnreachable(absl::DeadlineExceededError(
@@ -113,11 +161,36 @@ class Supervisor {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void SuspendProgram() {
+    suspended_ = true;
+    SignalGroup(container_, SIGSTOP);
+  }
+
+  void ContinueProgram() {
+    if (!std::exchange(suspended_, false)) return;
+    if (at_terminal_) {
+      container_waits = false;
+    } else {
+      SignalGroup(container_, SIGCONT);
+    }
+  }
+
+  // While this process is suspended nothing refreshes the lease, so the program must not run.
+  void SuspendBothIfAsked() {
+    const bool asked = asked_to_suspend.exchange(false);
+    if (at_terminal_ ? container_waits.load() : asked) {
+      SuspendProgram();
+      SuspendThisProcess();
+    } else if (asked) {
+      SignalGroup(container_, SIGSTOP);  // The container takes the terminal back, and then waits.
+    }
+  }
+
   void SetPaused(bool paused) {
     if (paused == paused_at_.has_value()) return;
     paused_at_ = paused ? std::optional(Clock::now()) : std::nullopt;
     if (max_pause_ == Duration::zero()) return;
-    SignalGroup(container_, paused ? SIGSTOP : SIGCONT);
+    if (paused) SuspendProgram();
     core::Log(LogLevel::kWarning, lock_ + (paused ? " is in doubt, so the program is suspended"
                                                   : " is still held, so the program goes on"));
   }
@@ -148,6 +221,8 @@ class Supervisor {
   Container& container_;
   std::string lock_;
   Duration max_pause_;
+  bool at_terminal_;
+  bool suspended_ = false;
   std::optional<Clock::time_point> paused_at_;
 };
 
@@ -177,8 +252,12 @@ absl::StatusOr<int> RunLockedProgram(const Hold& hold, const LockedProgram& prog
   // At a terminal, suspending the program would suspend this process too, as Ctrl-Z does.
   const Duration max_pause =
       at_terminal ? Duration() : program.max_pause.value_or(kDefaultMaxPause);
-  const absl::Status verdict =
-      Supervisor(hold, *container, "lock " + core::Quote(program.lock_name), max_pause).Run(ended);
+  Supervisor supervisor(hold, *container, "lock " + core::Quote(program.lock_name), max_pause,
+                        at_terminal);
+  const absl::Status verdict = supervisor.Run(ended);
+  // To act on SIGTERM it would have to be continued, perhaps beside another holder.
+  if (supervisor.suspended()) container->Kill({.timeout = Duration::zero()}).IgnoreError();
+  supervising = false;
   const absl::StatusOr<ExitStatus> exit = verdict.ok() ? container->Wait() : container->Stop();
   if (!verdict.ok()) return verdict;
   if (!exit.ok()) return exit.status();

@@ -28,6 +28,10 @@ char StateOf(const std::string& pid) {
   return stat.empty() ? 'Z' : stat[stat.rfind(')') + 2];
 }
 
+bool BothAreSuspended(const std::string& one, const std::string& other) {
+  return Eventually([&] { return StateOf(one) == 'T' && StateOf(other) == 'T'; });
+}
+
 // Prints the id of a process that the script started, and waits.
 constexpr const char* kSleeper = "sleep 600 & echo $!; wait";
 
@@ -150,14 +154,81 @@ TEST_F(LockCommand, HolderThatIsCutOffStandsStillAndThenStops) {
   Relay relay(etcd_.endpoint());
   const Words next = Locked("echo next");
   url_ = "etcd://" + relay.endpoint();
-  Process holder(Locked(kSleeper, {"--ttl", "2"}));
+  Process holder(Locked(std::string("trap 'echo ran' TERM; ") + kSleeper, {"--ttl", "2"}));
   const std::string sleeper = SleeperOf(holder);
   relay.Stall();
   EXPECT_THAT(test::Run(next), Prints("next\n"));
   EXPECT_TRUE(Eventually([&] { return StateOf(sleeper) == 'T'; }));
   relay.Heal();
   EXPECT_EQ(holder.Wait(), 70);
+  EXPECT_EQ(holder.out(), sleeper + "\n");
   EXPECT_EQ(StateOf(sleeper), 'Z');
+}
+
+TEST_F(LockCommand, SuspendingTheCommandSuspendsTheProgram) {
+  Process holder(Locked(kSleeper, {"--ttl", "60"}));
+  const std::string sleeper = SleeperOf(holder);
+  for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU}) {
+    holder.Signal(signal);
+    ASSERT_TRUE(BothAreSuspended(std::to_string(holder.pid()), sleeper));
+    holder.Signal(SIGCONT);
+    ASSERT_TRUE(Eventually([&] { return StateOf(sleeper) == 'S'; }));
+  }
+}
+
+TEST_F(LockCommand, SuspendedProgramNeverRunsAgainOnceTheLockIsLost) {
+  Process holder(Locked(std::string("trap 'echo ran' TERM CONT; ") + kSleeper, {"--ttl", "3"}));
+  const std::string sleeper = SleeperOf(holder);
+  holder.Signal(SIGTSTP);
+  ASSERT_TRUE(BothAreSuspended(std::to_string(holder.pid()), sleeper));
+  EXPECT_THAT(test::Run(Locked("echo next")), Prints("next\n"));
+  holder.Signal(SIGCONT);
+  EXPECT_EQ(holder.Wait(), 70);
+  EXPECT_EQ(holder.out(), sleeper + "\n");
+  EXPECT_EQ(StateOf(sleeper), 'Z');
+}
+
+// Starts its arguments as a shell does, in the foreground of a terminal, and prints their exit
+// code.
+constexpr const char* kAtTerminal = R"(
+import fcntl, os, signal, sys, termios
+if os.fork():
+    sys.exit(os.wait()[1])
+os.setsid()
+keyboard, terminal = os.openpty()
+fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+signal.alarm(120)
+job = os.fork()
+if not job:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.tcsetpgrp(terminal, os.getpid())
+    signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+    os.dup2(terminal, 0)
+    os.execv(sys.argv[1], sys.argv[1:])
+print("exit", os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]))
+)";
+
+TEST_F(LockCommand, AtATerminalTheProgramIsContinuedOnlyWithTheLock) {
+  Process shell(Concat(
+      {"python3", "-c", kAtTerminal},
+      Locked("trap 'echo ran' TERM CONT; sleep 600 & echo $! $PPID; wait; wait", {"--ttl", "8"})));
+  const std::string pids = SleeperOf(shell);
+  const std::string sleeper = pids.substr(0, pids.find(' '));
+  const std::string command = pids.substr(pids.find(' ') + 1);
+  kill(std::stoi(command), SIGTSTP);
+  ASSERT_TRUE(BothAreSuspended(command, sleeper));
+  kill(std::stoi(command), SIGCONT);
+  ASSERT_TRUE(shell.WaitForOut("ran\n"));
+
+  const pid_t group = getpgid(std::stoi(sleeper));
+  ASSERT_GT(group, 1);
+  kill(-group, SIGTSTP);  // As Ctrl-Z does.
+  ASSERT_TRUE(BothAreSuspended(command, sleeper));
+  EXPECT_THAT(test::Run(Locked("echo next")), Prints("next\n"));
+  kill(std::stoi(command), SIGCONT);
+  EXPECT_EQ(shell.Wait(), 0);
+  EXPECT_THAT(shell.out(), testing::AnyOf(pids + "\nran\nexit 69\n", pids + "\nran\nexit 70\n"));
 }
 
 TEST_F(LockCommand, ExcludesEtcdctlBothWays) {
