@@ -38,7 +38,10 @@ struct JobStoreOptions {
   // With no URL: where to listen. Empty is the address of the default route's interface.
   std::string host{};
   ConnectOptions connect{};
-  CallOptions call{};  // Bounds the wait for a name that does not resolve yet.
+  CallOptions call{};  // Bounds the wait for a name to resolve, and for the port to be free.
+  // The job's id. With it, a node does not join a master that a node of another job hosts, and that
+  // is about to end: it waits for its own. Set it wherever jobs may follow one another on a port.
+  std::string job{};
 };
 
 // The store for one node of a job. Given an embedded master's URL, the node that has that address
@@ -50,8 +53,8 @@ struct JobStoreOptions {
 //   job_store->Close();
 class JobStore {
  public:
-  // Fails as Connect and HttpStoreServer::Start do, and with IsUnreachable if the name never
-  // resolves.
+  // Fails as Connect and HttpStoreServer::Start do, with InvalidArgument for a wildcard address,
+  // and with IsUnreachable if the name never resolves or the port stays in other use.
   static absl::StatusOr<JobStore> Open(const JobStoreOptions& options);
 
   const Store& store() const { return store_; }

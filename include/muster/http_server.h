@@ -13,13 +13,17 @@
 namespace muster {
 
 struct HttpServerOptions {
-  // "host:port" or "[v6]:port", and nowhere else; required. Port 0 is any free one.
+  // "host:port" or "[v6]:port", and nowhere else; required. Port 0 is any free one. It may begin
+  // with "http://".
   std::string listen{};
   // If set, every route but GET /healthy needs it. Visible ASCII, 1,024 bytes at most.
   std::string token{};
   MemoryStoreOptions store{};
   // How long a connection may stay idle, take to send a request, or leave a reply unread.
   Duration request_timeout{30'000};
+  // Set if the server ends with this job. It then tells the nodes of other jobs to try again, and
+  // once Drain has begun, new nodes of this one too. See JobStoreOptions::job.
+  std::string job{};
 };
 
 // Serves on one thread of its own, however many clients wait. Thread-safe.

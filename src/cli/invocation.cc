@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "cli/exit_code.h"
 #include "cli/hosting.h"
+#include "connect/url.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -60,6 +61,14 @@ ConnectOptions ConnectFlags(const Arguments& arguments) {
           .token = TokenFromEnvironment()};
 }
 
+// For JobStoreOptions::job. A worker may run any job on its launcher's master, which outlives it.
+std::string JobFor(const Arguments& arguments, const std::optional<std::string>& url) {
+  const char* inherited = std::getenv("MUSTER_MASTER");
+  const bool in_worker = std::getenv("MUSTER_GENERATION") != nullptr;
+  if (in_worker && inherited != nullptr && url == inherited) return "";
+  return arguments.Find("job").value_or("default");
+}
+
 }  // namespace
 
 absl::StatusOr<Invocation> Invocation::Create(Arguments arguments, std::stop_token stop) {
@@ -97,6 +106,15 @@ absl::StatusOr<Store> Invocation::OpenStore() {
   absl::StatusOr<Store> store = Connect(*url, ConnectFlags(arguments_));
   if (store.ok()) store_ = *store;
   return store;
+}
+
+absl::StatusOr<Store> Invocation::OpenSharedStore() {
+  const absl::StatusOr<StoreUrl> url = ParseStoreUrl(MasterUrl().value_or(""));
+  if (url.ok() && url->scheme == StoreUrl::Scheme::kMemory) {
+    return absl::InvalidArgumentError(
+        "no other process can see memory://: give etcd://HOST:2379, or the URL of `muster serve`");
+  }
+  return OpenStore();
 }
 
 absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
@@ -140,7 +158,8 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
                                                     .alone = max_peers == 1,
                                                     .host = arguments_.Text("host"),
                                                     .connect = ConnectFlags(arguments_),
-                                                    .call = call_});
+                                                    .call = call_,
+                                                    .job = JobFor(arguments_, url)});
   if (!opened.ok()) return opened.status();
   job_store_ = *std::move(opened);
   store_ = job_store_->store();

@@ -27,6 +27,8 @@ class Invocation {
 
   // The store that the options or variables name, opened on first use.
   absl::StatusOr<Store> OpenStore();
+  // The same store, or an error if no other process could see it.
+  absl::StatusOr<Store> OpenSharedStore();
   // The same store, or an error if it is not etcd.
   absl::StatusOr<RetryingEtcdClient> OpenEtcd();
   // The store for a node of a job, which `command` joins. This process may host it, and if none is

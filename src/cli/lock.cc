@@ -15,7 +15,7 @@ namespace {
 
 absl::StatusOr<Hold> TakeLock(Invocation& invocation, std::chrono::seconds ttl) {
   const Arguments& arguments = invocation.arguments();
-  const auto store = invocation.OpenStore();
+  const auto store = invocation.OpenSharedStore();
   if (!store.ok()) return store.status();
   const auto lock = Lock::Create(*store, arguments.Text("NAME"));
   if (!lock.ok()) return lock.status();

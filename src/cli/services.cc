@@ -15,7 +15,7 @@ namespace muster::cli {
 namespace {
 
 absl::StatusOr<Registry> OpenRegistry(Invocation& invocation) {
-  const auto store = invocation.OpenStore();
+  const auto store = invocation.OpenSharedStore();
   if (!store.ok()) return store.status();
   return Registry::Create(*store, invocation.arguments().Text("SERVICE"));
 }

@@ -58,13 +58,14 @@ absl::StatusOr<int> Sync(Invocation& invocation) {
 Command SyncCommand() {
   std::vector<Option> options = JoinOptions();
   options.push_back({"rank-only", "", "Leave the list of peers empty"});
-  return {.name = "sync",
-          .summary = "Wait for a job's nodes, and print this one's rank and the roster",
-          .options = std::move(options),
-          .details =
-              "Prints one line of JSON and leaves the job, whose id can be used again at once.\n"
-              "Without --timeout it waits for as long as it takes, and says for whom.",
-          .run = Sync};
+  return {
+      .name = "sync",
+      .summary = "Wait for a job's nodes, and print this one's rank and the roster",
+      .options = std::move(options),
+      .details =
+          "Prints one line of JSON and leaves the job, whose id can be used again at once.\n"
+          "Without --timeout it waits 60 s to reach the store, and then for peers without limit.",
+      .run = Sync};
 }
 
 }  // namespace muster::cli

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
+#include <functional>
 #include <future>
 #include <thread>
 #include <utility>
@@ -15,7 +17,9 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "http/dialer.h"
+#include "http/http_backend.h"
 #include "muster/connect.h"
+#include "muster/errors.h"
 
 namespace muster {
 namespace {
@@ -23,6 +27,8 @@ namespace {
 using Addresses = std::vector<http::Address>;
 using Hosting = std::optional<HttpStoreServer>;
 using Clock = std::chrono::steady_clock;
+
+constexpr Duration kLongestPause{200};  // Between tries for the port.
 
 absl::StatusOr<std::string> FreshToken() {
   unsigned char bytes[16];
@@ -42,12 +48,10 @@ std::string ShellWord(const std::string& word) {
 // A scheduler may start a node before its name is known, even to itself. Until it is, nobody can
 // tell who hosts.
 absl::StatusOr<Addresses> AwaitAddresses(const http::HostPort& master,
-                                         const JobStoreOptions& options) {
+                                         const JobStoreOptions& options, core::TimePoint deadline) {
   constexpr Duration kCheckEvery{20};
   constexpr Duration kAskEvery{500};
   if (const auto numeric = http::ParseNumeric(master)) return Addresses{*numeric};
-  const core::TimePoint deadline =
-      core::Later(Clock::now(), options.call.timeout.value_or(options.connect.retry.total_timeout));
   std::string trouble = "no answer from the name server about " + master.host;
   core::LogThrottle log;
   core::Pending lookup;
@@ -74,24 +78,56 @@ absl::StatusOr<Addresses> AwaitAddresses(const http::HostPort& master,
   return core::MarkUnreachable(absl::DeadlineExceededError("timed out: " + trouble));
 }
 
-absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const JobStoreOptions& options) {
-  absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options);
+// OK once this node has no reason to host: a master has let it in, or something has given an answer
+// that the job's first request will get too, and report.
+absl::Status Knock(const Store& store, const JobStoreOptions& options, core::TimePoint deadline) {
+  if (options.job.empty()) return absl::OkStatus();
+  CallOptions once = options.call;
+  once.timeout = std::max(core::Elapsed(Clock::now(), deadline), kLongestPause);
+  once.retry = RetryPolicy::Fixed(1, Duration::zero());
+  const absl::Status answer = store.Get("-", {.call = once}).status();
+  return IsUnreachable(answer) || absl::IsCancelled(answer) ? answer : absl::OkStatus();
+}
+
+absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const Store& store,
+                                   const JobStoreOptions& options) {
+  const core::TimePoint deadline =
+      core::Later(Clock::now(), options.call.timeout.value_or(options.connect.retry.total_timeout));
+  absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options, deadline);
   if (!addresses.ok()) return addresses.status();
+  if (std::any_of(addresses->begin(), addresses->end(), std::mem_fn(&http::Address::IsWildcard))) {
+    return absl::InvalidArgumentError("the master's address " + master.ToString() +
+                                      " is a wildcard, which names no node: give the host's own");
+  }
   std::erase_if(*addresses, [](const http::Address& address) { return !address.IsLocal(); });
   if (addresses->empty()) return Hosting();
 
-  // The port is the lock. Linux may refuse both of two that listen at the same instant, so a
-  // refusal is believed only once somebody answers, or it has been repeated.
-  constexpr int kTries = 10;
+  // The port is the lock. Linux may refuse both of two that listen at the same instant, so the
+  // first tries are quick, quiet and out of step.
+  constexpr int kQuickTries = 10;
   absl::BitGen random;
-  for (int tries = 1;; ++tries) {
-    if (std::any_of(addresses->begin(), addresses->end(), http::Answers)) return Hosting();
-    auto server =
-        HttpStoreServer::Start({.listen = master.ToString(), .token = options.connect.token});
-    if (server.ok()) return Hosting(*std::move(server));
-    if (!absl::IsAlreadyExists(server.status())) return server.status();
-    if (tries == kTries) return Hosting();
-    std::this_thread::sleep_for(std::chrono::microseconds(absl::Uniform(random, 200, 10'000)));
+  core::LogThrottle log;
+  for (std::int64_t tries = 1;; ++tries) {
+    absl::Status busy;
+    if (std::any_of(addresses->begin(), addresses->end(), http::Answers)) {
+      busy = Knock(store, options, deadline);
+      if (busy.ok()) return Hosting();
+    } else {
+      auto server = HttpStoreServer::Start(
+          {.listen = master.ToString(), .token = options.connect.token, .job = options.job});
+      if (server.ok()) return Hosting(*std::move(server));
+      if (!absl::IsAlreadyExists(server.status())) return server.status();
+      busy = server.status();
+    }
+    if (options.call.stop.stop_requested()) return core::StoppedError();
+    const std::string trouble = "port in use: " + core::MessageOf(busy);
+    const bool quick = tries < kQuickTries;
+    if (Clock::now() >= deadline) {
+      return core::MarkUnreachable(absl::DeadlineExceededError("timed out: " + trouble));
+    }
+    if (!quick) log.Log(Clock::now(), LogLevel::kWarning, trouble + "; retrying");
+    const std::chrono::microseconds longest = quick ? kLongestPause / 20 : kLongestPause;
+    std::this_thread::sleep_for(longest * absl::Uniform(random, 0.02, 1.0));
   }
 }
 
@@ -120,7 +156,12 @@ absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
     return absl::InvalidArgumentError("other nodes cannot reach memory://, so it suits only one");
   }
   if (parsed.scheme == StoreUrl::Scheme::kHttp && !server) {
-    absl::StatusOr<Hosting> hosting = HostIfOurs(parsed.master, options);
+    if (!options.job.empty()) {
+      store = http::MakeHttpStore(parsed.master, connect.token, connect.retry, options.job);
+      if (!store.ok()) return store.status();
+      store = store->WithDirectory(parsed.directory);
+    }
+    absl::StatusOr<Hosting> hosting = HostIfOurs(parsed.master, *store, options);
     if (!hosting.ok()) return hosting.status();
     server = *std::move(hosting);
   }

@@ -103,8 +103,9 @@ class HttpWrite final : public core::Write {
 // Lease calls name no epoch: a restarted master truly has no such lease, and can grant a new one.
 class HttpBackend final : public core::Backend {
  public:
-  HttpBackend(Reactor& reactor, const HostPort& master, const std::string& token)
-      : link_(reactor, master, token), poller_(link_) {}
+  HttpBackend(Reactor& reactor, const HostPort& master, const std::string& token,
+              const std::string& job)
+      : link_(reactor, master, token, job), poller_(link_) {}
 
   void Start(core::Connection& connection) override {
     link_.OnStateChange([&connection] { connection.StateChanged(); });
@@ -171,14 +172,14 @@ class HttpBackend final : public core::Backend {
 }  // namespace
 
 absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
-                                    const RetryPolicy& retry) {
+                                    const RetryPolicy& retry, const std::string& job) {
   absl::Status check = CheckToken(token);
   check.Update(core::CheckPolicy(retry));
   if (!check.ok()) return check;
   const auto io = Reactor::Start();
   if (!io.ok()) return io.status();
   std::unique_ptr<core::Backend> backend;
-  io->loop->Run([&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, token); });
+  io->loop->Run([&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, token, job); });
   return core::Access::MakeStore(core::Connection::Create(io->loop, std::move(backend)), {}, retry);
 }
 

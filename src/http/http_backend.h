@@ -9,8 +9,8 @@
 
 namespace muster::http {
 
-// It does not dial.
+// It does not dial. `job` is as in JobStoreOptions.
 absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
-                                    const RetryPolicy& retry);
+                                    const RetryPolicy& retry, const std::string& job = "");
 
 }  // namespace muster::http

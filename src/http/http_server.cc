@@ -42,9 +42,9 @@ class Service final : public Routes {
   Service(Reactor& reactor, Socket socket, const HttpServerOptions& options)
       : token_(options.token),
         engine_(reactor.loop(), options.store, FirstRevision()),
-        users_(reactor.loop(), engine_),
+        users_(reactor.loop(), engine_, options.job),
         store_(reactor.loop(), engine_, users_),
-        paddle_(engine_),
+        paddle_(reactor.loop(), engine_),
         listener_(reactor, std::move(socket), *this, options.request_timeout) {}
 
   Users& users() { return users_; }
@@ -86,6 +86,19 @@ class Service final : public Routes {
   PaddleRoutes paddle_;
   Listener listener_;
 };
+
+// Takes the server's own URL too.
+absl::StatusOr<HostPort> ParseListen(std::string_view text) {
+  constexpr std::string_view kScheme = "http://";
+  if (absl::StartsWithIgnoreCase(core::ToAbsl(text), core::ToAbsl(kScheme))) {
+    text.remove_prefix(kScheme.size());
+    if (text.ends_with('/')) text.remove_suffix(1);
+  }
+  if (text.find('/') != std::string_view::npos) {
+    return absl::InvalidArgumentError(core::Quote(text) + " is not HOST:PORT or http://HOST:PORT");
+  }
+  return ParseHostPort(text);
+}
 
 absl::StatusOr<Socket> ListenOn(const HostPort& where) {
   const auto addresses = Resolve(where);
@@ -129,6 +142,9 @@ class HttpStoreServer::Impl {
 
   bool forked() const { return getpid() != pid_; }
   const std::string& url() const { return url_; }
+  void EndJob() {
+    loop_->Run([this] { service_->users().EndJob(); });
+  }
   std::size_t CountUsers() {
     std::size_t users = 0;
     loop_->Run([&] { users = service_->users().CountPresent(); });
@@ -143,7 +159,7 @@ class HttpStoreServer::Impl {
 };
 
 absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& options) {
-  const auto where = http::ParseHostPort(options.listen);
+  const auto where = http::ParseListen(options.listen);
   if (!where.ok()) return core::WithContext(where.status(), "the address to listen on");
   if (absl::Status token = http::CheckToken(options.token); !token.ok()) return token;
   if (options.request_timeout <= Duration::zero()) {
@@ -174,6 +190,7 @@ std::string HttpStoreServer::url() const { return impl_ ? impl_->url() : ""; }
 absl::Status HttpStoreServer::Drain(const CallOptions& options) const {
   if (!impl_) return absl::FailedPreconditionError("the server was moved from");
   if (impl_->forked()) return core::ForkedError();
+  impl_->EndJob();
   const auto now = std::chrono::steady_clock::now;
   const core::TimePoint deadline = core::Later(now(), options.timeout.value_or(kForever));
   core::TimePoint next_notice = now() + std::chrono::seconds(3);

@@ -21,11 +21,13 @@ int CodeOf(const Head& head) {
 
 }  // namespace
 
-MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::string& token)
+MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::string& token,
+                       const std::string& job)
     : loop_(reactor.loop()),
       endpoint_(master.ToString()),
       fields_(absl::StrCat("Host: ", endpoint_, token.empty() ? "" : "\r\nAuthorization: Bearer ",
-                           token, "\r\n")),
+                           token, "\r\n",
+                           job.empty() ? "" : absl::StrCat(kJobField, ": ", JobTag(job), "\r\n"))),
       id_(loop_.Random() | 1),
       channel_(reactor, master) {}
 
@@ -58,6 +60,14 @@ core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& e
     return Failure{.status = absl::UnavailableError(detail_),
                    .retry = Failure::Retry::kAfterPause,
                    .maybe_applied = exchange.sent,
+                   .endpoint = endpoint_};
+  }
+  if (CodeOf(exchange.head) == kUnavailable) {
+    Enter(Phase::kDisconnected,
+          absl::StrCat("the master at ", endpoint_, " is not this job's yet: ",
+                       FromRefusal(kUnavailable, exchange.body).message()));
+    return Failure{.status = absl::UnavailableError(detail_),
+                   .retry = Failure::Retry::kAfterPause,
                    .endpoint = endpoint_};
   }
   last_answer_ = loop_.Now();

@@ -25,7 +25,8 @@ struct SendOptions {
 // It lives on the reactor's loop, and outlives its Pendings.
 class MasterLink {
  public:
-  MasterLink(Reactor& reactor, const HostPort& master, const std::string& token);
+  MasterLink(Reactor& reactor, const HostPort& master, const std::string& token,
+             const std::string& job);
 
   template <class Call>
   core::Pending Ask(const Call& call, const SendOptions& options,

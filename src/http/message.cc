@@ -49,6 +49,7 @@ const char* Reason(int code) {
       {kContentTooLarge, "Content Too Large"},
       {kPreconditionRequired, "Precondition Required"},
       {kHeadTooLarge, "Request Header Fields Too Large"},
+      {kUnavailable, "Service Unavailable"},
       {kVersionNotSupported, "HTTP Version Not Supported"},
       {kInsufficientStorage, "Insufficient Storage"}};
   for (const auto& [known, reason] : kReasons) {

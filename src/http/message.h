@@ -35,6 +35,7 @@ enum Code : int {
   kContentTooLarge = 413,
   kPreconditionRequired = 428,
   kHeadTooLarge = 431,
+  kUnavailable = 503,
   kVersionNotSupported = 505,
   kInsufficientStorage = 507,
 };

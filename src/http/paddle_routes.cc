@@ -1,8 +1,11 @@
 #include "http/paddle_routes.h"
 
 #include <algorithm>
+#include <chrono>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -30,15 +33,24 @@ std::size_t Footprint(const std::string& key, const std::string& json) {
   return 128 + key.size() + json.size();
 }
 
+// The job's id if the key is a node's entry, "/<job>/info/...", and otherwise empty.
+std::string JoinedJob(std::string_view key) {
+  const std::size_t end = key.find('/', 1);
+  const bool joins = end != std::string_view::npos && key.substr(end).starts_with("/info/");
+  return joins ? std::string(key.substr(1, end - 1)) : "";
+}
+
 }  // namespace
 
 Response HealthResponse() { return JsonResponse(kOk, std::string("{") + kHealthEntry + "}"); }
 
-PaddleRoutes::PaddleRoutes(memory::Engine& engine) : engine_(engine) {
+PaddleRoutes::PaddleRoutes(core::Loop& loop, memory::Engine& engine)
+    : loop_(loop), engine_(engine) {
   entries_[kHealthTarget] = {added_++, kHealthEntry};
 }
 
 Response PaddleRoutes::Handle(const Request& request) {
+  DropOldRuns();
   const std::string& method = request.method();
   if (method == "GET" || method == "HEAD") return Get(request.target());
   if (method != "POST" && method != "PUT" && method != "DELETE") {
@@ -76,7 +88,7 @@ Response PaddleRoutes::Put(const std::string& key, const std::string& value) {
   const absl::Status room =
       engine_.Reserve(Footprint(key, json), fresh ? 0 : Footprint(key, old->second.json));
   if (!room.ok()) return ToRefusal(room);
-  entries_[key] = {fresh ? added_++ : old->second.order, std::move(json)};
+  entries_[key] = {fresh ? added_++ : old->second.order, std::move(json), loop_.Now()};
   return JsonResponse(kOk);
 }
 
@@ -85,6 +97,27 @@ Response PaddleRoutes::Delete(const std::string& key) {
   if (deleted.empty()) return JsonResponse(kNotFound);
   engine_.Release(Footprint(key, deleted.mapped().json));
   return JsonResponse(kOk);
+}
+
+// Paddle never deletes its entries, and a later run waits for an exact count. A job's entries go
+// all at once, so that the count is never met by a mix of two runs. Waiting nodes put theirs back.
+void PaddleRoutes::DropOldRuns() {
+  constexpr Duration kSweepEvery{10'000};
+  constexpr Duration kKeep = std::chrono::minutes(5);
+  const core::TimePoint now = loop_.Now();
+  if (now < next_sweep_) return;
+  next_sweep_ = core::Later(now, kSweepEvery);
+  std::set<std::string> old;
+  for (const auto& [key, entry] : entries_) {
+    if (core::Later(entry.put, kKeep) <= now) old.insert(JoinedJob(key));
+  }
+  old.erase("");
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto& [key, entry] = *next;
+    const bool drop = old.contains(JoinedJob(key));
+    if (drop) engine_.Release(Footprint(key, entry.json));
+    next = drop ? entries_.erase(next) : std::next(next);
+  }
 }
 
 }  // namespace muster::http

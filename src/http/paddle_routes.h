@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "core/loop.h"
 #include "http/listener.h"
 #include "memory/engine.h"
 
@@ -17,7 +18,7 @@ Response HealthResponse();
 class PaddleRoutes {
  public:
   // The keys count against the engine's limit.
-  explicit PaddleRoutes(memory::Engine& engine);
+  PaddleRoutes(core::Loop& loop, memory::Engine& engine);
 
   Response Handle(const Request& request);
 
@@ -25,15 +26,19 @@ class PaddleRoutes {
   struct Entry {
     std::uint64_t order = 0;  // Paddle lists keys in the order that they were first put.
     std::string json{};       // "key": "value"
+    core::TimePoint put{};
   };
 
   Response Get(const std::string& prefix) const;
   Response Put(const std::string& key, const std::string& value);
   Response Delete(const std::string& key);
+  void DropOldRuns();
 
+  core::Loop& loop_;
   memory::Engine& engine_;
   std::map<std::string, Entry> entries_;
   std::uint64_t added_ = 0;
+  core::TimePoint next_sweep_{};
 };
 
 }  // namespace muster::http

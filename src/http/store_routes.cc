@@ -83,6 +83,8 @@ core::Pending StoreRoutes::Handle(const Request& request, Respond respond) {
   std::string_view body = request.body;
   CallHeader header;
   if (!Decode(body, header)) return now(Malformed());
+  const absl::Status admitted = users_.Admit(header.client, request.head.Field(kJobField));
+  if (!admitted.ok()) return now(Refusal(kUnavailable, core::MessageOf(admitted)));
   users_.Saw(header.client, request.connection);
   if (header.epoch != 0 && header.epoch != engine_.epoch()) {
     return now(ToRefusal(core::StoreResetError("the master was restarted and has lost its keys")));

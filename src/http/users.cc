@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "core/text.h"
+#include "http/wire.h"
+
 namespace muster::http {
 namespace {
 
@@ -11,8 +14,18 @@ constexpr Duration kSweepEvery{5'000};
 
 }  // namespace
 
-Users::Users(core::Loop& loop, const memory::Engine& engine) : loop_(loop), engine_(engine) {
+Users::Users(core::Loop& loop, const memory::Engine& engine, std::string job)
+    : loop_(loop), engine_(engine), job_(std::move(job)) {
   Sweep();
+}
+
+absl::Status Users::Admit(std::uint64_t client, std::string_view job_tag) const {
+  if (job_.empty() || job_tag.empty() || users_.contains(client)) return absl::OkStatus();
+  if (job_tag != JobTag(job_)) {
+    return absl::UnavailableError("it serves only job " + core::Quote(job_));
+  }
+  if (!job_ended_) return absl::OkStatus();
+  return absl::UnavailableError("it is ending with an earlier run of job " + core::Quote(job_));
 }
 
 void Users::Saw(std::uint64_t client, std::weak_ptr<const void> connection) {

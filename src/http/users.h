@@ -5,8 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <set>
+#include <string>
+#include <string_view>
 #include <unordered_map>
 
+#include "absl/status/status.h"
 #include "core/loop.h"
 #include "memory/engine.h"
 
@@ -18,9 +21,14 @@ class Users {
   // Paddle's clients have no identity and poll, so they count as one that is there while it asks.
   static constexpr std::uint64_t kPaddle = 0;
 
-  Users(core::Loop& loop, const memory::Engine& engine);
+  Users(core::Loop& loop, const memory::Engine& engine, std::string job);
   Users(const Users&) = delete;
   Users& operator=(const Users&) = delete;
+
+  // Unavailable for a node that belongs on the next master at this address. If it were let in, it
+  // would wait here for the host, which waits for it, or form a job without the host.
+  absl::Status Admit(std::uint64_t client, std::string_view job_tag) const;
+  void EndJob() { job_ended_ = true; }
 
   void Saw(std::uint64_t client, std::weak_ptr<const void> connection = {});
   void Holds(std::uint64_t client, LeaseId lease) { users_[client].leases.insert(lease); }
@@ -41,6 +49,8 @@ class Users {
 
   core::Loop& loop_;
   const memory::Engine& engine_;
+  const std::string job_;  // Empty if the master outlives its jobs.
+  bool job_ended_ = false;
   std::unordered_map<std::uint64_t, User> users_;
   core::Pending sweep_;
 };

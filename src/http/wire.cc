@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "core/keys.h"
 #include "core/status.h"
@@ -248,6 +249,11 @@ MUSTER_MESSAGE(LeaseInfo);
 MUSTER_MESSAGE(PollAnswer);
 MUSTER_MESSAGE(core::Nothing);
 #undef MUSTER_MESSAGE
+
+std::string JobTag(std::string_view job) {
+  constexpr std::size_t kLongest = 1'024;
+  return absl::BytesToHexString({job.data(), std::min(job.size(), kLongest)});
+}
 
 Response ToRefusal(const absl::Status& status) {
   for (const auto& [code, status_code] : kRefusals) {

@@ -24,6 +24,11 @@ namespace muster::http {
 inline constexpr std::string_view kReservedPrefix = "/.muster/";
 inline constexpr std::string_view kRoutePrefix = "/.muster/v1/";
 
+// A node of a job sends this header, so that another job's host can refuse it with kUnavailable.
+inline constexpr char kJobField[] = "muster-job";
+// The header's value: the id in hex, cut to fit a head.
+std::string JobTag(std::string_view job);
+
 // Every call begins with this.
 struct CallHeader {
   std::uint64_t client = 0;  // Random, for each connection.

@@ -181,7 +181,18 @@ absl::StatusOr<Lease> Engine::Grant(Lease wanted) {
 
 void Engine::Prolong(LiveLease& live) {
   live.ends = core::Later(loop_.Now(), live.lease.ttl);
-  live.expiry = loop_.At(live.ends, [this, id = live.lease.id] { Revoke(id).IgnoreError(); });
+  live.expiry = loop_.At(live.ends, [this, &live] { Expire(live); });
+}
+
+// A timer that is very late means that this process stood still, and could take no refresh. The
+// holder then gets one more chance.
+void Engine::Expire(LiveLease& live) {
+  constexpr Duration kVeryLate{1'000};
+  constexpr Duration kLongestReprieve{10'000};
+  const LeaseId id = live.lease.id;
+  if (core::Elapsed(live.ends, loop_.Now()) < kVeryLate) return Revoke(id).IgnoreError();
+  live.ends = core::Later(loop_.Now(), std::min<Duration>(live.lease.ttl, kLongestReprieve));
+  live.expiry = loop_.At(live.ends, [this, id] { Revoke(id).IgnoreError(); });
 }
 
 absl::StatusOr<Lease> Engine::Refresh(LeaseId id) {

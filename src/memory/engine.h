@@ -62,6 +62,7 @@ class Engine {
   absl::Status CheckRoom(std::size_t added, std::size_t freed) const;
   OpResult Apply(const Op& op, std::vector<Event>& events);
   void Prolong(LiveLease& live);
+  void Expire(LiveLease& live);
 
   core::Loop& loop_;
   std::size_t max_bytes_;

@@ -28,6 +28,20 @@ TEST(Serve, PrintsItsUrlAndTakesItsTokenFromTheEnvironment) {
               Fails(69, AddressOf(url)));
 }
 
+TEST(Serve, ListensOnAUrlLikeTheOneItPrints) {
+  const Process server(MusterArgv({"serve", "--listen", "http://127.0.0.1:0/"}));
+  EXPECT_THAT(Muster({"serve", "--listen", UrlOf(server)}), Fails(2, "already in use"));
+  EXPECT_THAT(Muster({"serve", "--listen", "etcd://127.0.0.1:0"}), Fails(2, "http://HOST:PORT"));
+}
+
+TEST(MemoryUrl, IsRefusedByCommandsThatAreForOthersToSee) {
+  for (const Words& words : {Words{"lock", "l", "--master", "memory://", "--", "true"},
+                             Words{"register", "s", "127.0.0.1:1", "--master", " Memory://d"},
+                             Words{"discover", "s", "--master", "memory://"}}) {
+    EXPECT_THAT(Muster(words), Fails(2, "no other process"));
+  }
+}
+
 TEST(Serve, WarnsBeyondLoopbackWithoutAToken) {
   if (!CanMakeNetworks()) GTEST_SKIP() << "this user may not make network namespaces";
   const std::string serve = "$0 serve --timeout 1ms --listen ";

@@ -1,5 +1,6 @@
 // Jobs and services on the embedded master, with no etcd anywhere.
 #include <gtest/gtest.h>
+#include <sys/socket.h>
 
 #include <csignal>
 #include <deque>
@@ -7,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "http/http_backend.h"
 #include "machines.h"
 #include "muster/connect.h"
 #include "muster/master.h"
@@ -103,6 +105,80 @@ TEST(Sync, TheHostServesUntilOthersAreDone) {
   EXPECT_TRUE(other.Put("k", "v").ok());
   other.Close();
   EXPECT_EQ(host.Wait(), 0);
+}
+
+TEST(Sync, ANodeOfTheNextJobWaitsForThatJobsMaster) {
+  const Port port;
+  const auto next = [&](const std::string& nnodes) {
+    return MusterArgv({"sync", "--master", port.address(), "--job", "next", "--nnodes", nnodes,
+                       "--last-call", "10m"});
+  };
+  Process host(Sync(port.address(), "2", {}));
+  ASSERT_TRUE(host.WaitForErr(kHosting));
+  Process early(next("1:2"));
+  ASSERT_TRUE(early.WaitForErr("serves only job \"j\"")) << early.err();
+  const ProcessOptions worker{
+      .env = {{"MUSTER_MASTER", port.address()}, {"MUSTER_GENERATION", "1"}}};
+  EXPECT_THAT(OutputOf(test::Run(next("1"), worker)), HasSubstr(RankIn(1, 0)));
+  ASSERT_EQ(test::Run(Sync(port.address(), "2", {})).exit_code, 0);
+  ASSERT_EQ(host.Wait(), 0) << host.err();
+
+  ASSERT_TRUE(early.WaitForErr(kHosting)) << early.err();
+  EXPECT_THAT(OutputOf(test::Run(next("1:2"))), HasSubstr(RankIn(2, 1)));
+  EXPECT_EQ(early.Wait(), 0);
+  EXPECT_THAT(early.out(), HasSubstr(RankIn(2, 0)));
+}
+
+TEST(Sync, AHostThatIsDoneTakesNoNewNodeOfItsJob) {
+  const Port port;
+  Process host(Sync(port.address(), "2", {}));
+  ASSERT_TRUE(host.WaitForErr(kHosting));
+  const Store slow = Connect(port.address()).value();
+  Watcher watcher = slow.Watch(KeyRange::Key("k"));
+  ASSERT_TRUE(watcher.Next(kPatient).ok());
+  ASSERT_EQ(test::Run(Sync(port.address(), "2", {})).exit_code, 0);
+  ASSERT_TRUE(host.WaitForErr("still has"));
+  Process again(Sync(port.address(), "1", {}));
+  ASSERT_TRUE(again.WaitForErr("earlier run")) << again.err();
+  slow.Close();
+  EXPECT_EQ(host.Wait(), 0);
+  EXPECT_EQ(again.Wait(), 0);
+  EXPECT_THAT(again.err(), HasSubstr(kHosting));
+}
+
+TEST(Sync, ANodeOfAnotherMachineRetriesUntilItsJobsMasterIsThere) {
+  const Port port;
+  std::optional<HttpStoreServer> server =
+      HttpStoreServer::Start({.listen = port.address(), .job = "first"}).value();
+  const Store remote = http::MakeHttpStore({"127.0.0.1", port.number()}, "", {}, "next").value();
+  auto put = std::async(std::launch::async, [&] { return remote.Put("k", "v").status(); });
+  EXPECT_TRUE(Eventually([&] { return remote.state().detail.find("first") != std::string::npos; }));
+  EXPECT_TRUE(server->Drain(kPatient).ok());
+  server.reset();
+  server = HttpStoreServer::Start({.listen = port.address(), .job = "next"}).value();
+  EXPECT_TRUE(put.get().ok());
+}
+
+TEST(Sync, TheOwnerOfTheAddressHostsOnceThePortIsFree) {
+  const Port port;
+  const http::Address address = http::ParseNumeric({"127.0.0.1", port.number()}).value();
+  Descriptor bound(CheckCall(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
+  CheckCall(bind(bound.get(), address.raw(), address.size), "bind");
+  EXPECT_THAT(test::Run(Sync(port.address(), "1", {"--timeout", "300ms"})),
+              Fails(69, "port in use"));
+  Process host(Sync(port.address(), "1", {}));
+  ASSERT_TRUE(host.WaitForErr("port in use"));
+  bound = Descriptor();
+  EXPECT_EQ(host.Wait(), 0);
+  EXPECT_THAT(host.err(), HasSubstr(kHosting));
+}
+
+TEST(Sync, RefusesAWildcardAsTheMaster) {
+  const Port port;
+  for (const char* host : {"0.0.0.0:", "[::]:"}) {
+    EXPECT_THAT(test::Run(Sync(host + std::to_string(port.number()), "2", {})),
+                Fails(2, "wildcard"));
+  }
 }
 
 TEST(Sync, WithNoMasterTheFirstNodePrintsTheCommandForTheOthers) {

@@ -2,9 +2,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <random>
+#include <thread>
 #include <vector>
 
+#include "http/paddle_routes.h"
 #include "http/wire.h"
 #include "muster/connect.h"
 #include "muster/http_server.h"
@@ -46,6 +49,46 @@ TEST(PaddleRoutes, KeepRawKeysAndValuesInTheOrderOfFirstInsertion) {
               AllOf(HasSubstr("\r\nServer: muster\r\n"),
                     HasSubstr("Content-Type: application/json; charset=utf8\r\n"),
                     EndsWith(R"({"/healthy": "ok"})")));
+}
+
+TEST(PaddleRoutes, DropAllOfAJobsEntriesOnceOneIsOld) {
+  const auto loop = core::Loop::CreateManual(1);
+  memory::Engine engine(*loop, {});
+  http::PaddleRoutes routes(*loop, engine);
+  const auto ask = [&](const char* method, const char* target) {
+    return routes.Handle({.head = {.first = method, .second = target}}).code;
+  };
+  for (const char* key : {"/j/info/a/-1", "/live/info/a/-1", "/j/note"}) ask("PUT", key);
+  loop->Advance(4min);
+  for (const char* key : {"/j/info/b/-1", "/live/info/a/-1"}) ask("PUT", key);
+  EXPECT_EQ(ask("GET", "/j/info/a"), 200);
+  loop->Advance(1min);
+  EXPECT_EQ(ask("GET", "/j/info"), 404);
+  for (const char* key : {"/live/info", "/j/note", "/healthy"}) EXPECT_EQ(ask("GET", key), 200);
+}
+
+TEST(FrozenMaster, GivesALeaseOneMoreChance) {
+  const auto loop = core::Loop::Create();
+  std::optional<memory::Engine> engine;
+  const Lease lease{LeaseId{7}, 1s};
+  bool survived = false;
+  core::Pending look;
+  loop->Run([&] {
+    engine.emplace(*loop, MemoryStoreOptions{});
+    EXPECT_TRUE(engine->Grant(lease).ok());
+    look = loop->After(lease.ttl, [&] { survived = engine->HasLease(lease.id); });
+    std::this_thread::sleep_for(2'100ms);  // The freeze.
+  });
+  EXPECT_TRUE(survived);
+  EXPECT_TRUE(Eventually([&] {
+    bool gone = false;
+    loop->Run([&] { gone = !engine->HasLease(lease.id); });
+    return gone;
+  }));
+  loop->Run([&] {
+    look.Cancel();
+    engine.reset();
+  });
 }
 
 TEST(PaddleRoutes, HaveTheirOwnKeysAndShareTheStoresLimit) {
