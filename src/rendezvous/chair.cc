@@ -77,6 +77,7 @@ void Chair::Schedule() {
 
 void Chair::Evaluate() {
   evaluation_.Cancel();
+  RevokeOldLease();
   if (floor_.revision == 0 || request_ || acted_at_ == board_.revision) return;
   if (last_round_generation_ != board_.state.last_sealed) return LoadLastRound();
   const core::TimePoint now = client_.loop().Now();
@@ -154,18 +155,31 @@ void Chair::Do(const decision::Open& open) {
   if (open.generation > from.next_generation()) to.cause = {.kind = Cause::Kind::kStoreReset};
   if (to.retention_seconds == from.retention_seconds) return Write(Open(from, std::move(to)));
 
-  if (spare_lease_ == LeaseId::kNone) {
-    request_ = client_.Grant({.ttl = options_.retention}, {},
-                             [this](const absl::StatusOr<core::GrantedLease>& granted) {
-                               request_.Cancel();
-                               if (!granted.ok()) return Fail(granted.status());
-                               spare_lease_ = granted->lease.id;
-                               Schedule();
-                             });
-    return;
-  }
+  if (!HasSpareLease()) return;
   to.lease = spare_lease_;
   Write(Open(from, std::move(to)));
+}
+
+bool Chair::HasSpareLease() {
+  if (spare_lease_ != LeaseId::kNone) return true;
+  request_ = client_.Grant({.ttl = options_.retention}, {},
+                           [this](const absl::StatusOr<core::GrantedLease>& granted) {
+                             request_.Cancel();
+                             if (!granted.ok()) return Fail(granted.status());
+                             spare_lease_ = granted->lease.id;
+                             Schedule();
+                           });
+  return false;
+}
+
+// The keys of another retention stay only while a live node may ask for its roster among them.
+void Chair::RevokeOldLease() {
+  if (old_lease_ == LeaseId::kNone || floor_.revision == 0) return;
+  for (const auto& [name, member] : floor_.members) {
+    if (member.record.generation < old_lease_until_) return;
+  }
+  revocation_ = client_.Revoke(std::exchange(old_lease_, LeaseId::kNone), {},
+                               [](const absl::StatusOr<core::Nothing>&) {});
 }
 
 Refusals Chair::LiveRefusals() const {
@@ -220,7 +234,13 @@ void Chair::Do(const decision::Seal& seal) {
   to.restarts = seal.restarts;
   if (to.restarts == 0) to.max_restarts = options_.max_restarts;
   to.cause.detail.clear();  // The timeline has it, and this goes to every node.
+  to.cause.lost = {};
   to.seats = RevisionList(seats);
+  if (seal.new_retention) {
+    if (!HasSpareLease()) return;
+    to.retention_seconds = options_.retention.count();
+    to.lease = spare_lease_;
+  }
 
   std::string record = Encode(roster);
   const std::size_t bytes = record.size() + Encode(to).size() + kSealOverheadBytes;
@@ -257,7 +277,8 @@ void Chair::Write(Txn txn) {
   txn.otherwise = {Op::Read(KeyRange::Key(kStateKey), {.keys_only = true})};
   request_ = client_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
-      [this, old_lease, moves](const absl::StatusOr<TxnResult>& result) {
+      [this, old_lease, moves,
+       generation = board_.state.next_generation()](const absl::StatusOr<TxnResult>& result) {
         request_.Cancel();
         const LeaseId new_lease = std::exchange(spare_lease_, LeaseId::kNone);
         if (IsLeaseLost(result.status())) {
@@ -272,9 +293,10 @@ void Chair::Write(Txn txn) {
         if (!result.ok()) return Fail(result.status());
         const std::vector<KeyValue>& state = result->results[0].kvs;
         const bool applied = result->succeeded || (!state.empty() && state[0].lease == new_lease);
-        // A run with another retention does not leave the last one's keys behind for longer.
         if (moves && applied && old_lease != LeaseId::kNone) {
-          revocation_ = client_.Revoke(old_lease, {}, [](const absl::StatusOr<core::Nothing>&) {});
+          old_lease_ = old_lease;
+          old_lease_until_ = generation;
+          RevokeOldLease();
         }
         Schedule();
       },

@@ -37,6 +37,9 @@ class Chair {
   void Do(const decision::Seal& seal);
   void Do(const decision::Reopen& reopen);
   void Do(const decision::End& end);
+  // Whether `spare_lease_` is there. If not, it is asked for, and the decision is made again.
+  bool HasSpareLease();
+  void RevokeOldLease();
   void Write(Txn txn);
   void WriteAttendance();
   Refusals LiveRefusals() const;
@@ -56,7 +59,9 @@ class Chair {
   Attendance attendance_;
   bool attendance_stale_ = false;
   LeaseId kept_lease_ = LeaseId::kNone;
-  LeaseId spare_lease_ = LeaseId::kNone;  // Granted for a run that is yet to be opened.
+  LeaseId spare_lease_ = LeaseId::kNone;  // Granted for a retention that is yet to apply.
+  LeaseId old_lease_ = LeaseId::kNone;    // Of the retention before.
+  std::int64_t old_lease_until_ = 0;      // It holds the rosters of the generations below this.
   // Whether a write applies or its guard fails, the board changes. Until then there is no news.
   Revision acted_at_ = 0;
   core::TimePoint next_evaluation_;

@@ -84,24 +84,36 @@ std::optional<decision::Refuse> FindSharedRank(const Members& members) {
   return std::nullopt;
 }
 
-// A chair that takes over a job under way does not make it wait a second time.
+// A job under way does not wait a second time: not for a new chair, nor for a member that has
+// started again.
 core::TimePoint LastCallEnds(const Scene& scene, const Members& newcomers, bool under_way) {
   core::TimePoint end = core::TimePoint::min();
   for (const Member* newcomer : newcomers) {
-    if (under_way && !newcomer->arrived) continue;
+    if (under_way && (!newcomer->arrived || scene.last_round.contains(newcomer->name))) continue;
     end = std::max(end,
                    core::Later(newcomer->arrived.value_or(scene.since), scene.options.last_call));
   }
   return end;
 }
 
+// The floor may lag behind the state, and still hold the marks of an earlier round.
+std::set<int> FinishedRanks(const Scene& scene) {
+  std::set<int> ranks;
+  for (const auto& [rank, revision] : scene.floor.finished) {
+    if (rank < scene.state.seats.size() && revision > scene.state.revision) ranks.insert(rank);
+  }
+  return ranks;
+}
+
 // Why the round cannot go on, if it cannot. Otherwise `members` gets those who hold their seats.
-std::optional<Cause> CheckSeats(const Scene& scene, Members& members) {
+std::optional<Cause> CheckSeats(const Scene& scene, const std::set<int>& finished,
+                                Members& members) {
   const State& state = scene.state;
   if (std::ssize(scene.last_round) != state.seats.size()) {
     return Cause{.kind = Kind::kStoreReset};
   }
   std::vector<std::string> lost;
+  std::vector<Revision> lost_seats;
   std::optional<Cause> other;
   for (const auto& [name, rank] : scene.last_round) {
     const Member* member = scene.floor.Find(name);
@@ -110,28 +122,31 @@ std::optional<Cause> CheckSeats(const Scene& scene, Members& members) {
       members.push_back(member);
     } else if (member != nullptr && IsIncumbent(state, *member)) {
       if (!other) other = {.kind = Kind::kRestart, .peer = name, .detail = "it synced again"};
-    } else if (scene.floor.finished.contains(rank)) {
+    } else if (finished.contains(rank)) {
       continue;
     } else if (member != nullptr && member->record.replaces != 0) {
       other = {.kind = Kind::kPeerReplaced, .peer = name, .token = member->record.replaces};
     } else {
       lost.push_back(name);
+      if (rank < state.seats.size()) lost_seats.push_back(state.seats.at(rank));
     }
   }
   if (lost.empty()) return other;
   SortNaturally(lost);
-  return Cause{.kind = Kind::kPeerLost, .peer = lost.front(), .detail = ShowList(lost)};
+  return Cause{.kind = Kind::kPeerLost,
+               .peer = lost.front(),
+               .detail = ShowList(lost),
+               .lost = RevisionList(lost_seats)};
 }
 
 Decision WhileSealed(const Scene& scene) {
   const State& state = scene.state;
-  const std::set<int>& finished = scene.floor.finished;
-  if (std::distance(finished.begin(), finished.lower_bound(state.seats.size())) ==
-      state.seats.size()) {
+  const std::set<int> finished = FinishedRanks(scene);
+  if (std::ssize(finished) == state.seats.size()) {
     return decision::End{Phase::kCompleted, {.kind = Kind::kEnded}};
   }
   Members members;
-  if (auto cause = CheckSeats(scene, members)) return decision::Reopen{*std::move(cause)};
+  if (auto cause = CheckSeats(scene, finished, members)) return decision::Reopen{*std::move(cause)};
 
   const Members applicants = Applicants(state, scene.refusals, scene.floor);
   if (auto refusal = CheckSettings(applicants, members)) return *std::move(refusal);
@@ -173,7 +188,11 @@ Decision WhileOpen(const Scene& scene) {
   const Members applicants = Applicants(state, scene.refusals, scene.floor);
   if (applicants.empty()) return decision::Wait{};
   if (!scene.last_round_error.ok()) return decision::Refuse{scene.last_round_error, applicants};
-  if (!scene.floor.damaged.empty()) {
+  const bool under_way =
+      std::any_of(applicants.begin(), applicants.end(),
+                  [&](const Member* member) { return IsIncumbent(state, *member); });
+  // A stranger's record must not cost a job under way its members.
+  if (!scene.floor.damaged.empty() && !under_way && !AwaitsMember(scene)) {
     return decision::Refuse{scene.floor.damaged.begin()->second, applicants};
   }
   const core::TimePoint held_until = core::Later(scene.since, scene.options.rejoin_timeout);
@@ -184,7 +203,6 @@ Decision WhileOpen(const Scene& scene) {
   for (const Member* applicant : applicants) {
     (IsIncumbent(state, *applicant) ? chosen : newcomers).push_back(applicant);
   }
-  const bool under_way = !chosen.empty();
   int restarts = state.restarts;
   if (state.cause.kind == Kind::kWorkerFailed && under_way &&
       chosen.size() == scene.last_round.size()) {
@@ -214,9 +232,14 @@ Decision WhileOpen(const Scene& scene) {
 
   KeepBest(scene, newcomers, std::max<std::ptrdiff_t>(settings.max_peers - std::ssize(chosen), 0));
   chosen.insert(chosen.end(), newcomers.begin(), newcomers.end());
+  const bool new_retention =
+      !under_way && scene.options.retention.count() != state.retention_seconds;
   // With other settings it is another job under the same id, and inherits nothing.
-  if (settings != state.settings) return decision::Seal{AssignRanks(chosen, settings.order, {}), 0};
-  return decision::Seal{AssignRanks(chosen, settings.order, scene.last_round), restarts};
+  if (settings != state.settings)
+    return decision::Seal{AssignRanks(chosen, settings.order, {}), 0, new_retention};
+  // The failures that spent the budget go with the old retention.
+  return decision::Seal{AssignRanks(chosen, settings.order, scene.last_round),
+                        new_retention ? 0 : restarts, new_retention};
 }
 
 }  // namespace

@@ -40,6 +40,7 @@ struct Refuse {
 struct Seal {
   std::vector<const Member*> ranked;
   int restarts = 0;
+  bool new_retention = false;  // The job takes the chair's.
 };
 struct Reopen {
   Cause cause;

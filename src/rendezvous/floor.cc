@@ -8,7 +8,7 @@ namespace muster::rendezvous {
 
 void Floor::Put(const core::Client& client, const KeyValue& kv,
                 std::optional<core::TimePoint> now) {
-  if (const auto rank = RankIn(kv.key, kFinishedPrefix)) finished.insert(*rank);
+  if (const auto rank = RankIn(kv.key, kFinishedPrefix)) finished[*rank] = kv.mod_revision;
   if (!kv.key.starts_with(kMembersPrefix)) return;
   const absl::StatusOr<std::string> name = MemberName(client, kv);
   absl::StatusOr<MemberRecord> record = Decode<MemberRecord>(client, kv);

@@ -3,7 +3,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -28,7 +27,7 @@ struct Floor {
 
   std::map<std::string, Member> members{};        // By name.
   std::map<std::string, absl::Status> damaged{};  // By key.
-  std::set<int> finished{};
+  std::map<int, Revision> finished{};             // By rank: when it said so.
   Revision revision = 0;
 };
 

@@ -44,11 +44,17 @@ absl::Status DecodeInto(const core::Client& client, const KeyValue& kv, Place& p
 }
 
 absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record) {
-  if (kv.key == kStateKey) return DecodeInto<State>(client, kv, record.state);
+  const std::int64_t run = record.state.run;
+  if (kv.key == kStateKey || kv.key == RunEndKey(run)) {
+    return DecodeInto<State>(client, kv, record.state);
+  }
   if (kv.key == kNoteKey) return DecodeInto<Note>(client, kv, record.note);
-  if (kv.key == kFirstFailureKey)
+  if (kv.key == FirstFailureKey(run)) {
     return DecodeInto<WorkerFailure>(client, kv, record.first_failure);
-  if (kv.key == kLastFailureKey) return DecodeInto<WorkerFailure>(client, kv, record.last_failure);
+  }
+  if (kv.key == LastFailureKey(run)) {
+    return DecodeInto<WorkerFailure>(client, kv, record.last_failure);
+  }
   if (kv.key.starts_with(kLogPrefix)) {
     return DecodeInto<LogEntry>(client, kv, record.log.emplace_back());
   }
@@ -66,7 +72,9 @@ void ReadRecord(core::Pending& step, const core::Client& client, const Budget& b
           .then = {Op::Read(KeyRange::Key(kStateKey)),
                    Op::Read(KeyRange::Key(RosterKey(state.last_sealed))),
                    Op::Read(KeyRange::Prefix(kFloorPrefix)), Op::Read(KeyRange::Prefix(kLogPrefix)),
-                   Op::Read(KeyRange::Prefix(kFailuresPrefix)), Op::Read(KeyRange::Key(kNoteKey))},
+                   Op::Read(KeyRange::Key(FirstFailureKey(state.run))),
+                   Op::Read(KeyRange::Key(LastFailureKey(state.run))),
+                   Op::Read(KeyRange::Key(kNoteKey))},
           .otherwise = {Op::Read(KeyRange::Key(kStateKey))}};
   step = client.Commit(
       std::move(txn), Delivery::kAtLeastOnce, budget.Rest(),
@@ -102,6 +110,15 @@ const Member* FindSeated(const Record& record, int rank) {
   return same ? member : nullptr;
 }
 
+JobState StateOf(const State& state, bool anyone_alive, std::int64_t finished) {
+  if (state.phase == Phase::kOpen) return JobState::kPending;
+  if (state.phase == Phase::kFailed) return JobState::kFailed;
+  // The last to finish may have died before it could write the end.
+  if (state.phase == Phase::kCompleted || finished >= state.seats.size())
+    return JobState::kCompleted;
+  return anyone_alive ? JobState::kRunning : JobState::kPending;
+}
+
 JobStatus StatusOf(std::string job, Record record) {
   const State& state = record.state;
   JobStatus status{.job = std::move(job),
@@ -130,18 +147,35 @@ JobStatus StatusOf(std::string job, Record record) {
             [](const LogEntry& a, const LogEntry& b) { return a.sequence < b.sequence; });
   for (LogEntry& entry : record.log) status.events.push_back(std::move(entry.event));
 
+  status.state = StateOf(state, anyone_alive, std::ssize(record.floor.finished));
   if (state.ended()) {
-    status.state = state.phase == Phase::kCompleted ? JobState::kCompleted : JobState::kFailed;
     status.message = state.cause.detail;
   } else if (state.phase == Phase::kOpen) {
     if (state.last_sealed != 0) status.message = Describe(state);
-  } else if (anyone_alive) {
-    status.state = JobState::kRunning;
+  } else if (status.state == JobState::kRunning) {
     status.message = record.note.value_or(Note()).message;
-  } else {
+  } else if (status.state == JobState::kPending) {
     status.message = "all of its nodes are gone";  // So none was left to write that.
   }
   return status;
+}
+
+// `kept` is what the store has under the prefix of `run`, and `now` the state of a later run.
+absl::StatusOr<JobStatus> StatusOfPastRun(const core::Client& client, std::string job,
+                                          std::int64_t run, const State& now,
+                                          const std::vector<KeyValue>& kept) {
+  Record record;
+  record.state.run = run;
+  // The next run knows this much, even if the keys have gone with an old retention.
+  if (now.run == run + 1) {
+    record.state.phase = now.last_run_completed ? Phase::kCompleted : Phase::kFailed;
+  }
+  for (const KeyValue& kv : kept) {
+    if (absl::Status fault = Add(client, kv, record); !fault.ok()) return fault;
+  }
+  if (record.state.ended()) return StatusOf(std::move(job), std::move(record));
+  return absl::NotFoundError(absl::StrCat("job ", core::Quote(job), " is in run ", now.run,
+                                          ", and no longer knows how run ", run, " ended"));
 }
 
 class StatusWatch {
@@ -204,32 +238,43 @@ class Operator {
   }
 
  private:
+  // It decodes the state alone, so that no other record can keep an operator from acting.
   void Look() {
-    step_ = ReadRecord(client_, budget_.Rest(), [this](absl::StatusOr<Record> record) {
-      if (!record.ok()) return Finish(record.status());
-      const State state = record->state;
-      if (state.revision == 0) return Finish(NoSuchJob(job_));
-      if (intervention_ == Intervention::kStop) return Stop(state);
-      const JobState shown = StatusOf(job_, *std::move(record)).state;
-      if (shown == JobState::kRunning) {
-        return Write(Reopen(state, {.kind = Cause::Kind::kRestart, .detail = reason_}));
-      }
-      Finish(absl::FailedPreconditionError(absl::StrCat("job ", core::Quote(job_), " is ",
-                                                        core::ToAbsl(ToString(shown)),
-                                                        ", so it has no round to restart")));
-    });
+    step_ = ReadKeys(
+        client_,
+        {Op::Read(KeyRange::Key(kStateKey)), CountKeys(kMembersPrefix), CountKeys(kFinishedPrefix)},
+        budget_.Rest(), [this](const absl::StatusOr<TxnResult>& found) {
+          if (!found.ok()) return Finish(found.status());
+          const std::vector<OpResult>& reads = found->results;
+          if (reads[0].kvs.empty()) return Finish(NoSuchJob(job_));
+          const absl::StatusOr<State> state = Decode<State>(client_, reads[0].kvs[0]);
+          if (!state.ok()) return Finish(state.status());
+          const JobState shown = StateOf(*state, reads[1].count > 0, reads[2].count);
+          intervention_ == Intervention::kStop ? Stop(*state, shown) : Restart(*state, shown);
+        });
   }
 
-  void Stop(const State& state) {
+  void Restart(const State& state, JobState shown) {
+    if (shown == JobState::kRunning) {
+      return Write(Reopen(state, {.kind = Cause::Kind::kRestart, .detail = reason_}));
+    }
+    Finish(absl::FailedPreconditionError(absl::StrCat("job ", core::Quote(job_), " is ",
+                                                      core::ToAbsl(ToString(shown)),
+                                                      ", so it has no round to restart")));
+  }
+
+  void Stop(const State& state, JobState shown) {
     // A run that began after this call did is not the one that was meant.
     if (run_ == 0) run_ = state.run;
     if (state.ended() || state.run != run_) return Finish(absl::OkStatus());
     const std::string why = "stopped by an operator" + (reason_.empty() ? "" : ": " + reason_);
+    Txn txn = shown == JobState::kCompleted
+                  ? End(state, Phase::kCompleted, {.kind = Cause::Kind::kEnded})
+                  : End(state, Phase::kFailed, {.kind = Cause::Kind::kEnded, .detail = why});
     // Retention counts from the end.
     step_ = client_.Refresh(
         state.lease, budget_.Rest(),
-        [this, txn = End(state, Phase::kFailed, {.kind = Cause::Kind::kEnded, .detail = why})](
-            const absl::StatusOr<core::GrantedLease>& fresh) mutable {
+        [this, txn = std::move(txn)](const absl::StatusOr<core::GrantedLease>& fresh) mutable {
           if (IsUnreachable(fresh.status())) return Finish(fresh.status());
           Write(std::move(txn));
         });
@@ -268,15 +313,34 @@ class Operator {
 
 core::Pending ReadStatus(const core::Client& client, std::string job, const CallOptions& call,
                          Done<JobStatus> done) {
-  return ReadRecord(
-      client, call,
-      [job = std::move(job), done = std::move(done)](absl::StatusOr<Record> record) mutable {
-        if (!record.ok()) return std::move(done)(record.status());
-        if (record->state.revision == 0 && record->floor.members.empty()) {
-          return std::move(done)(NoSuchJob(job));
-        }
-        std::move(done)(StatusOf(std::move(job), *std::move(record)));
-      });
+  return ReadStatusOfRun(client, std::move(job), {}, call, std::move(done));
+}
+
+core::Pending ReadStatusOfRun(const core::Client& client, std::string job, RunId run,
+                              const CallOptions& call, Done<JobStatus> done) {
+  const Budget budget(client, call);
+  return InSteps([&](core::Pending& step) {
+    ReadRecord(step, client, budget, State(),
+               [&step, client, budget, run, job = std::move(job),
+                done = std::move(done)](absl::StatusOr<Record> record) mutable {
+                 if (!record.ok()) return std::move(done)(record.status());
+                 const State& state = record->state;
+                 if (state.revision == 0 && record->floor.members.empty()) {
+                   return std::move(done)(NoSuchJob(job));
+                 }
+                 if (run.run == 0 || state.lineage != run.lineage || state.run <= run.run) {
+                   return std::move(done)(StatusOf(std::move(job), *std::move(record)));
+                 }
+                 step = ReadKeys(
+                     client, {Op::Read(KeyRange::Prefix(RunPrefix(run.run)))}, budget.Rest(),
+                     [client, run, now = state, job = std::move(job),
+                      done = std::move(done)](const absl::StatusOr<TxnResult>& found) mutable {
+                       if (!found.ok()) return std::move(done)(found.status());
+                       std::move(done)(StatusOfPastRun(client, std::move(job), run.run, now,
+                                                       found->results[0].kvs));
+                     });
+               });
+  });
 }
 
 core::Pending ReadAlivePeers(const core::Client& client, const CallOptions& call,

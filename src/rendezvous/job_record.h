@@ -7,11 +7,15 @@
 #include "core/client.h"
 #include "muster/job.h"
 #include "muster/master.h"
+#include "rendezvous/records.h"
 
 namespace muster::rendezvous {
 
 core::Pending ReadStatus(const core::Client& client, std::string job, const CallOptions& call,
                          Done<JobStatus> done);
+// The same, but if a later run than `run` has begun, it tells how `run` ended.
+core::Pending ReadStatusOfRun(const core::Client& client, std::string job, RunId run,
+                              const CallOptions& call, Done<JobStatus> done);
 core::Pending ReadAlivePeers(const core::Client& client, const CallOptions& call,
                              Done<std::vector<Peer>> done);
 core::Pending WatchStatus(const core::Client& client, std::string job,

@@ -109,10 +109,21 @@ void Join::Apply(Revision expected, LeaseId evicted) {
   passed_over_ = false;
 
   const std::string key = MemberKey(master.name);
+  const std::string taken = TakenKey(master.name);
   const std::string value = Encode(record);
   Txn txn{.when = {Condition::ModifiedAt(key, expected)},
           .then = {Op::Put(key, value, presence().lease())},
-          .otherwise = {Op::Read(KeyRange::Key(key))}};
+          .otherwise = {Op::Read(KeyRange::Key(key)), Op::Read(KeyRange::Key(taken))}};
+  // A node that takes a name leaves a mark, so that the older stays out when the newer has gone.
+  const LeaseId job_lease = presence().board().state.lease;
+  if (node_.held_name_at_ != 0) {
+    txn.when.push_back({.range = KeyRange::Key(taken),
+                        .field = Condition::Field::kModRevision,
+                        .relation = Condition::Relation::kLess,
+                        .number = node_.held_name_at_ + 1});
+  } else if (evicted != LeaseId::kNone && job_lease != LeaseId::kNone) {
+    txn.then.push_back(Op::Put(taken, "", job_lease));
+  }
   // One ticket lasts for the lease, which keeps a whole job's rejoining cheap.
   if (presence().entry().ticket == 0) {
     const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
@@ -134,6 +145,10 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
                      const TxnResult& result) {
   Revision revision = result.revision;
   if (!result.succeeded) {
+    const std::vector<KeyValue>& taken = result.results[1].kvs;
+    if (node_.held_name_at_ != 0 && !taken.empty() && taken[0].mod_revision > node_.held_name_at_) {
+      return presence().Break(SupersededError(node_.options_.name));
+    }
     if (result.results[0].kvs.empty()) return Apply(0, LeaseId::kNone);
     const KeyValue& kv = result.results[0].kvs[0];
     revision = kv.mod_revision;
@@ -162,6 +177,7 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
   }
   presence().set_entry({revision, record.generation, ticket});
   applied_ = node_.has_held_name_ = true;
+  node_.held_name_at_ = revision;
   OnNews();
   node_.SeeToCandidacy();
 }
@@ -180,7 +196,7 @@ void Join::Sit(const State& sealed, int rank, int size) {
     return state.next_generation() > sealed.generation && state.revision > sealed.revision;
   });
   if (next != states_.end()) {
-    node_.EndRound(ChangeFor(sealed, *next, seat_->name, seat_->incarnation));
+    node_.EndRound(ChangeFor(sealed, *next, seat_->name, seat_->incarnation, seat_->joined));
   }
 }
 

@@ -42,6 +42,8 @@ core::Client InJob(const core::Client& client, std::string_view job) {
 
 std::string MemberKey(std::string_view name) { return std::string(kMembersPrefix) + Escape(name); }
 
+std::string TakenKey(std::string_view name) { return "taken/" + Escape(name); }
+
 std::string FinishedKey(int rank) { return std::string(kFinishedPrefix) + std::to_string(rank); }
 
 std::string LogKey(std::int64_t sequence) {
@@ -55,6 +57,14 @@ std::string RosterKey(std::int64_t generation) {
 std::string DataPrefix(std::int64_t generation) {
   return absl::StrCat("data/", absl::Dec(generation, absl::kZeroPad19), "/");
 }
+
+std::string RunPrefix(std::int64_t run) {
+  return absl::StrCat(std::string(kRunsPrefix), absl::Dec(run, absl::kZeroPad19), "/");
+}
+
+std::string RunEndKey(std::int64_t run) { return RunPrefix(run) + "end"; }
+std::string FirstFailureKey(std::int64_t run) { return RunPrefix(run) + "first-failure"; }
+std::string LastFailureKey(std::int64_t run) { return RunPrefix(run) + "last-failure"; }
 
 std::optional<int> RankIn(std::string_view key, std::string_view prefix) {
   if (!key.starts_with(prefix)) return std::nullopt;

@@ -26,9 +26,7 @@ inline constexpr std::string_view kTicketKey = "n";
 inline constexpr std::string_view kAttendanceKey = "attendance";
 inline constexpr std::string_view kNoteKey = "note";
 inline constexpr std::string_view kLogPrefix = "log/";
-inline constexpr std::string_view kFailuresPrefix = "failure/";
-inline constexpr std::string_view kFirstFailureKey = "failure/first";
-inline constexpr std::string_view kLastFailureKey = "failure/last";
+inline constexpr std::string_view kRunsPrefix = "run/";
 
 // Percent-encodes all but letters, digits and "._-", so that a name is one segment of a key.
 std::string Escape(std::string_view name);
@@ -38,11 +36,17 @@ std::optional<std::string> Unescape(std::string_view segment);
 core::Client InJob(const core::Client& client, std::string_view job);
 
 std::string MemberKey(std::string_view name);
+std::string TakenKey(std::string_view name);
 std::string FinishedKey(int rank);
 std::string LogKey(std::int64_t sequence);
 // These two sort by generation.
 std::string RosterKey(std::int64_t generation);
 std::string DataPrefix(std::int64_t generation);
+// This sorts by run, and the other three are under it.
+std::string RunPrefix(std::int64_t run);
+std::string RunEndKey(std::int64_t run);
+std::string FirstFailureKey(std::int64_t run);
+std::string LastFailureKey(std::int64_t run);
 
 // The number that follows `prefix` in `key`.
 std::optional<int> RankIn(std::string_view key, std::string_view prefix);

@@ -144,7 +144,11 @@ absl::Status Master::SetStatus(const Round& round, JobState state, std::string_v
 }
 
 absl::StatusOr<JobStatus> Master::GetStatus(const CallOptions& options) const {
-  return GetJobStatus(impl_->store, impl_->node->options().job, options);
+  return core::Await<JobStatus>(impl_->connection(), [&](Done<JobStatus> done) {
+    const rendezvous::Node& node = *impl_->node;
+    return rendezvous::ReadStatusOfRun(node.client(), node.options().job, node.run(), options,
+                                       std::move(done));
+  });
 }
 
 absl::StatusOr<Change> Master::Finish(const Round& round, const CallOptions& options) {

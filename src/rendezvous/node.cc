@@ -61,6 +61,7 @@ core::Pending Node::Leave(const CallOptions& call, Done<core::Nothing> done) {
   const LeaseId lease = Depart();
   run_ = 0;
   run_ended_ = absl::OkStatus();
+  held_name_at_ = 0;
   if (join_ != nullptr) join_->Abandon(absl::CancelledError("this node left"));
   if (lease == LeaseId::kNone) return Answer(client_.loop(), std::move(done), core::Nothing{});
   if (seat == nullptr || seat->finished) return client_.Revoke(lease, call, std::move(done));
@@ -102,7 +103,7 @@ void Node::OnNews() {
   FollowRun(board.state);
   const std::shared_ptr<Seat> seat = LiveSeat();
   if (seat != nullptr && board.state.revision != seat->sealed.revision) {
-    EndRound(ChangeFor(seat->sealed, board.state, options_.name, incarnation_));
+    EndRound(ChangeFor(seat->sealed, board.state, options_.name, incarnation_, seat->joined));
   }
   if (join_ != nullptr) join_->OnNews();
   SeeToCandidacy();

@@ -25,6 +25,9 @@ class Node final : private Presence::Observer {
   const core::Client& client() const { return client_; }
   const MasterOptions& options() const { return options_; }
 
+  // The run that this node came to, until it leaves.
+  RunId run() const { return {lineage_, run_}; }
+
   core::Pending Sync(SyncOptions options, Done<Round> done);
   core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
 
@@ -71,6 +74,7 @@ class Node final : private Presence::Observer {
   absl::Status run_ended_;
   absl::Status superseded_;
   bool has_held_name_ = false;
+  Revision held_name_at_ = 0;  // Of its latest record. 0: none, or it has left since.
   Incarnation replaces_ = 0;
 
   Session::State lease_state_ = Session::State::kLost;

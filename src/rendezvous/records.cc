@@ -81,6 +81,7 @@ void Read(Reader& in, State& state) {
   state.cause.detail = in.Text(kMaxMessageBytes);
   state.cause.token = in.Bits();
   state.seats = in.Revisions();
+  state.cause.lost = in.Revisions();
   in.Require(state.run > 0 && state.generation > 0, "it counts from 0");
   in.Require(state.phase != Phase::kSealed ||
                  (state.seats.size() > 0 && state.last_sealed == state.generation),
@@ -176,7 +177,7 @@ std::string Encode(const State& state) {
   out.Number(state.retention_seconds).Number(state.events);
   out.Number(static_cast<int>(state.cause.kind)).Text(state.cause.peer);
   out.Text(Head(state.cause.detail, kMaxMessageBytes)).Number(state.cause.token);
-  return out.Revisions(state.seats).Frame(kKind<State>);
+  return out.Revisions(state.seats).Revisions(state.cause.lost).Frame(kKind<State>);
 }
 
 std::string Encode(const MemberRecord& record) {

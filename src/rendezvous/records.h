@@ -44,6 +44,7 @@ struct Cause {
   std::string detail{};
   // Whoever asked for it, so that they know their own write; for kPeerReplaced, the older node.
   Incarnation token = 0;
+  RevisionList lost{};  // For kPeerLost: the revisions of the records that are gone.
 };
 
 enum class Phase { kOpen, kSealed, kCompleted, kFailed };
@@ -75,6 +76,11 @@ struct State {
   // From the key, not its value.
   Revision revision = 0;
   LeaseId lease = LeaseId::kNone;  // The job's lease, which ends its retention.
+};
+
+struct RunId {
+  std::uint64_t lineage = 0;
+  std::int64_t run = 0;  // 0: none.
 };
 
 // A node's request for a place in one generation.

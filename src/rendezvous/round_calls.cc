@@ -1,5 +1,6 @@
 #include "rendezvous/round_calls.h"
 
+#include <memory>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -30,9 +31,9 @@ core::Pending Transit(const SeatPtr& seat, Txn txn, Recogniser wanted, const Cal
         if (!now.ok()) return std::move(done)(now.status());
         if (wanted(*now)) return std::move(done)(core::Nothing{});
         if (now->revision == seat->sealed.revision) return std::move(done)(seat->Over());
-        std::move(done)(
-            RoundOverError(seat->generation(),
-                           ChangeFor(seat->sealed, *now, seat->name, seat->incarnation).message));
+        std::move(done)(RoundOverError(
+            seat->generation(),
+            ChangeFor(seat->sealed, *now, seat->name, seat->incarnation, seat->joined).message));
       },
       "Update of");
 }
@@ -63,7 +64,8 @@ core::Pending EndJob(const SeatPtr& seat, JobState state, std::string message,
   const auto ended_so = [seat, state](const State& now) {
     return now.lineage == seat->sealed.lineage &&
            (now.run > seat->sealed.run || now.generation == seat->generation()) &&
-           ChangeFor(seat->sealed, now, seat->name, seat->incarnation).job_state == state;
+           ChangeFor(seat->sealed, now, seat->name, seat->incarnation, seat->joined).job_state ==
+               state;
   };
   // Retention counts from the end.
   return InSteps([&](core::Pending& step) {
@@ -162,14 +164,26 @@ core::Pending Finish(const SeatPtr& seat, const CallOptions& call, Done<Change> 
   wait.timeout = call.timeout.value_or(kForever);
   const Budget budget(seat->client, wait);
   return InSteps([&](core::Pending& step) {
-    step = PutFenced(seat, FinishedKey(seat->rank), "", Delivery::kAtLeastOnce, wait,
-                     [&step, seat, budget,
-                      done = std::move(done)](const absl::StatusOr<core::Nothing>& put) mutable {
-                       if (put.ok()) seat->finished = true;
-                       const bool over = IsRoundOver(put.status()) || IsStoreReset(put.status());
-                       if (!put.ok() && !over) return std::move(done)(put.status());
-                       step = WaitForChange(seat, budget.Rest(), std::move(done));
-                     });
+    step = seat->client.Commit(
+        {.when = seat->Fence(),
+         .then = {Op::Put(FinishedKey(seat->rank), "", seat->sealed.lease),
+                  CountKeys(kFinishedPrefix)}},
+        Delivery::kAtLeastOnce, wait,
+        [&step, seat, budget,
+         done = std::move(done)](const absl::StatusOr<TxnResult>& put) mutable {
+          if (!put.ok() && !IsStoreReset(put.status())) return std::move(done)(put.status());
+          const bool marked = put.ok() && put->succeeded;
+          seat->finished |= marked;
+          auto both = std::make_unique<std::pair<core::Pending, core::Pending>>();
+          // The last one does not leave it to the chair, which may have finished and died.
+          if (marked && put->results[1].count >= seat->size) {
+            both->first = EndJob(seat, JobState::kCompleted, "", budget.Rest(),
+                                 [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
+          }
+          both->second = WaitForChange(seat, budget.Rest(), std::move(done));
+          step = Owning(std::move(both));
+        },
+        "Put");
   });
 }
 

@@ -18,6 +18,7 @@ constexpr int kLargestListed = 128;
 struct Sight {
   State state;
   std::optional<Progress> counted;  // By the chair, since this node came.
+  std::optional<std::string> chair;
   Floor floor;
 };
 
@@ -35,33 +36,61 @@ absl::StatusOr<Sight> Look(const core::Client& client, Revision joined, const Tx
       sight.counted = attendance->progress;
     }
   }
-  if (found.results.size() > 2) {
-    for (const KeyValue& kv : found.results[2].kvs) sight.floor.Put(client, kv, std::nullopt);
+  for (const KeyValue& kv : found.results[2].kvs) {
+    sight.chair = Decode<Note>(client, kv).value_or(Note()).message;
+  }
+  if (found.results.size() > 3) {
+    for (const KeyValue& kv : found.results[3].kvs) sight.floor.Put(client, kv, std::nullopt);
   }
   return sight;
+}
+
+// Why a round that has enough nodes is still open.
+std::string TellWait(const MasterOptions& options, int present, const Sight& sight,
+                     const RanksByName& last_round) {
+  if (!sight.chair) return "no node has taken over closing the round yet";
+  const std::string silent =
+      Show(*sight.chair) +
+      ", which closes the round, is silent, and is replaced once its TTL has passed";
+  if (!sight.counted && *sight.chair != options.name) return silent;
+  std::vector<std::string> held;
+  for (const auto& [name, rank] : last_round) {
+    const Member* member = sight.floor.Find(name);
+    if (member != nullptr && member->record.generation == sight.state.last_sealed)
+      held.push_back(name);
+  }
+  SortNaturally(held);
+  if (!held.empty()) return "a place is held for " + ShowList(held) + ", of the last round";
+  const bool may_be_held = options.max_peers > kLargestListed && sight.state.last_sealed != 0;
+  if (may_be_held) return "a place is held for a member, or the last call has not ended";
+  if (present < options.max_peers) return "the last call for more nodes has not ended";
+  return Show(*sight.chair) + " has not closed the round yet";
 }
 
 std::string Tell(const MasterOptions& options, std::optional<int> rank, const Sight& sight,
                  const RanksByName& last_round) {
   const State& state = sight.state;
-  std::string story;
-  if (state.phase == Phase::kSealed) {
-    story = ToString(SpareProgress(state));
-  } else if (options.max_peers <= kLargestListed) {
-    story = DescribeShortfall(TakeAttendance(options, Applicants(state, {}, sight.floor),
-                                             last_round, sight.counted.value_or(Progress())));
-  } else if (sight.counted) {
-    story = DescribeShortfall(WithExpected(*sight.counted, options.expected));
-  } else {
-    story = absl::StrCat("the job needs ", options.min_peers, ", and none has counted them yet");
-  }
+  std::string clash;
   for (const auto& [name, member] : sight.floor.members) {
     if (rank && member.record.rank == rank && name != options.name) {
-      absl::StrAppend(&story, "; rank ", *rank, " is asked for by both ", Show(name), " and ",
+      absl::StrAppend(&clash, "; rank ", *rank, " is asked for by both ", Show(name), " and ",
                       Show(options.name));
     }
   }
-  return story;
+  if (state.phase == Phase::kSealed) return ToString(SpareProgress(state)) + clash;
+  const bool listed = options.max_peers <= kLargestListed;
+  if (!listed && !sight.counted) {
+    return absl::StrCat("the job needs ", options.min_peers, ", and ",
+                        sight.chair ? Show(*sight.chair) + " has not" : "none has",
+                        " counted them yet");
+  }
+  const Progress counted = sight.counted.value_or(Progress());
+  const Progress progress =
+      listed ? TakeAttendance(options, Applicants(state, {}, sight.floor), last_round, counted)
+             : WithExpected(counted, options.expected);
+  const std::string story = DescribeShortfall(progress);
+  if (!clash.empty() || progress.present < options.min_peers) return story + clash;
+  return absl::StrCat(story, "; ", TellWait(options, progress.present, sight, last_round));
 }
 
 }  // namespace
@@ -77,7 +106,8 @@ core::Pending ExplainShortfall(const core::Client& client, const MasterOptions& 
                                std::optional<int> rank, Revision joined, Done<std::string> done) {
   const bool listed = options.max_peers <= kLargestListed;
   std::vector<Op> reads = {Op::Read(KeyRange::Key(kStateKey)),
-                           Op::Read(KeyRange::Key(kAttendanceKey))};
+                           Op::Read(KeyRange::Key(kAttendanceKey)),
+                           Op::Read(KeyRange::Key(kChairKey))};
   if (listed) reads.push_back(Op::Read(KeyRange::Prefix(kMembersPrefix)));
   const Budget budget(client, {.timeout = kAfterword});
   return InSteps([&](core::Pending& step) {

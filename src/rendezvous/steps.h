@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include "core/client.h"
@@ -58,6 +59,11 @@ class Budget {
   CallOptions call_;
   core::TimePoint end_;
 };
+
+// Its result's `count` is the number of keys.
+inline Op CountKeys(std::string_view prefix) {
+  return Op::Read(KeyRange::Prefix(prefix), {.count_only = true});
+}
 
 inline core::Pending ReadKeys(const core::Client& client, std::vector<Op> reads,
                               const CallOptions& call, Done<TxnResult> done) {

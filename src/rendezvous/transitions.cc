@@ -17,6 +17,8 @@ using Kind = Cause::Kind;
 
 // Keeps a seal far below the limit on a transaction's steps. Later seals drop the rest.
 constexpr int kMaxGapsDropped = 16;
+// For nodes that are slow to ask how their run ended.
+constexpr int kEndedRunsKept = 8;
 
 const char* EventKind(const State& state) {
   if (state.phase == Phase::kSealed) return "round";
@@ -76,10 +78,14 @@ std::string WithReason(std::string sentence, const std::string& reason) {
 }  // namespace
 
 Txn Open(const State& from, State to) {
-  const bool new_run = to.run != from.run;
+  const std::int64_t oldest_kept = to.run - kEndedRunsKept;
   Txn txn = Transition(from, std::move(to));
   txn.then.push_back(Op::Delete(KeyRange::Prefix(kFinishedPrefix)));
-  if (new_run) txn.then.push_back(Op::Delete(KeyRange::Prefix(kFailuresPrefix)));
+  if (from.revision == 0) {
+    txn.then.push_back(Op::Delete(KeyRange::Prefix(kRunsPrefix)));
+  } else if (from.ended() && oldest_kept > 1) {
+    txn.then.push_back(Op::Delete(KeyRange::Between(RunPrefix(0), RunPrefix(oldest_kept))));
+  }
   return txn;
 }
 
@@ -94,8 +100,8 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
   Txn txn = Transition(from, std::move(to));
   txn.then.push_back(std::move(put));
   txn.then.push_back(Op::Delete(KeyRange::Key(kTicketKey)));
-  if (none_counts) txn.then.push_back(Op::Delete(KeyRange::Key(kFirstFailureKey)));
-  if (other_job) txn.then.push_back(Op::Delete(KeyRange::Key(kLastFailureKey)));
+  if (none_counts) txn.then.push_back(Op::Delete(KeyRange::Key(FirstFailureKey(from.run))));
+  if (other_job) txn.then.push_back(Op::Delete(KeyRange::Key(LastFailureKey(from.run))));
 
   int gaps = 0;
   std::int64_t first = 0;
@@ -125,8 +131,9 @@ Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int 
   from.max_restarts = max_restarts;
   Txn txn = Reopen(from, std::move(cause));
   const std::string record = Encode(failure);
-  txn.then.push_back(Op::Put(kLastFailureKey, record, from.lease));
-  if (from.restarts == 0) txn.then.push_back(Op::Put(kFirstFailureKey, record, from.lease));
+  txn.then.push_back(Op::Put(LastFailureKey(from.run), record, from.lease));
+  if (from.restarts == 0)
+    txn.then.push_back(Op::Put(FirstFailureKey(from.run), record, from.lease));
   return txn;
 }
 
@@ -135,6 +142,8 @@ Txn End(const State& from, Phase phase, Cause cause) {
   to.phase = phase;
   to.cause = std::move(cause);
   Txn txn = Transition(from, std::move(to));
+  // The next run overwrites the state, so a copy stays.
+  txn.then.push_back(Op::Put(RunEndKey(from.run), txn.then.front().value, from.lease));
   // The next run gets a chair from its own nodes, with their options.
   txn.then.push_back(Op::Delete(KeyRange::Key(kChairKey)));
   return txn;
@@ -170,7 +179,7 @@ std::string Describe(const State& state) {
 }
 
 Change ChangeFor(const State& sealed, const State& now, const std::string& name,
-                 Incarnation incarnation) {
+                 Incarnation incarnation, Revision joined) {
   using Reason = Change::Reason;
   if (now.run > sealed.run) {
     // The end itself fell into a gap in the watch.
@@ -187,6 +196,7 @@ Change ChangeFor(const State& sealed, const State& now, const std::string& name,
   }
   switch (now.cause.kind) {
     case Kind::kPeerLost:
+      if (now.cause.lost.Find(joined)) change.peer = name;
       change.reason = change.peer == name ? Reason::kLeaseLost : Reason::kPeerLost;
       break;
     case Kind::kPeerLeft:

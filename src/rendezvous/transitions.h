@@ -28,8 +28,8 @@ Txn End(const State& from, Phase phase, Cause cause);
 // Why `state` is no longer the round before it, for people.
 std::string Describe(const State& state);
 
-// The same for the node that was a member of `sealed`.
+// The same for the node that was a member of `sealed`, with the record of revision `joined`.
 Change ChangeFor(const State& sealed, const State& now, const std::string& name,
-                 Incarnation incarnation);
+                 Incarnation incarnation, Revision joined);
 
 }  // namespace muster::rendezvous

@@ -86,6 +86,96 @@ TEST_F(Simulated, SeveralNewcomersCauseOneGenerationAndTheRoundRunsMeanwhile) {
   EXPECT_EQ(node("m").round.generation, 2);
 }
 
+TEST_F(Simulated, AMemberThatStartsAgainCausesNoLastCall) {
+  SetSize(2, 4);
+  options_.last_call = 5s;
+  Form({"a", "b", "c"});
+  Add("c").Start();
+  for (const char* name : {"a", "b"}) {
+    Pump([&] { return !Running(name); });
+    node(name).Start();
+  }
+  // The clock stands still.
+  EXPECT_THAT(Await({"a", "b", "c"}), ElementsAre("a", "b", "c"));
+}
+
+TEST_F(Simulated, AnOldSelfStaysOutWhenItsSuccessorHasGone) {
+  SetSize(3);
+  Add("first").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"first"});
+  Add("a").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"a", "first"});
+  const LeaseId old_lease = LeaseOf("a");
+  const std::unique_ptr<TestNode> older = std::move(nodes_["a"]);
+  Add("a").Start();
+  EXPECT_TRUE(Eventually([&] { return !store().RefreshLease(old_lease).ok(); }));
+  EXPECT_THAT(node("a").master.Leave(), IsOk());
+  Pump([&] { return !older->waiting(); });
+  EXPECT_THAT(older->Result(), FailsAs(IsSuperseded, "a newer node"));
+  EXPECT_THAT(Status().waiting, ElementsAre("first"));
+}
+
+TEST_F(Simulated, TheLastToFinishEndsTheJobWithoutAChair) {
+  SetSize(2);
+  Add("chair").Start({.call = {.timeout = kForever}});
+  Pump([&] { return !Keys("state-chair").empty(); });
+  Add("b").Start();
+  Await({"chair", "b"});
+  ASSERT_THAT(store().Put(kJobPrefix + "m-done/1", ""), IsOk());
+  nodes_.erase("chair");
+  // The clock stands still, so the dead chair keeps its lease.
+  EXPECT_EQ(node("b").master.Finish(node("b").round).value().job_state, JobState::kCompleted);
+}
+
+TEST_F(Simulated, AJobWhoseNodesAllFinishedAndDiedHasCompleted) {
+  Form({"a"});
+  nodes_.clear();
+  ASSERT_THAT(store().Put(kJobPrefix + "m-done/0", ""), IsOk());
+  EXPECT_EQ(Status().state, JobState::kCompleted);
+  EXPECT_THAT(RestartJob(store(), "job"), FailsAs(absl::IsFailedPrecondition, "is completed"));
+  ASSERT_THAT(StopJob(store(), "job"), IsOk());
+  EXPECT_EQ(Status().events.back().kind, "completed");
+}
+
+TEST_F(Simulated, NodesThatAreLostTogetherAreEachToldOfTheirOwnLease) {
+  SetSize(3);
+  Add("a").Start({.call = {.timeout = kForever}});
+  Pump([&] { return !Keys("state-chair").empty(); });
+  Add("b").Start();
+  Add("c").Start();
+  Await({"a", "b", "c"});
+  const Txn lapse{.then = {Op::Delete(KeyRange::Between("m/b", "m/d"))}};
+  ASSERT_THAT(store().WithPrefix(kJobPrefix).Commit(lapse), IsOk());
+  EXPECT_EQ(node("a").NextChange().reason, Reason::kPeerLost);
+  for (const char* name : {"b", "c"}) {
+    EXPECT_EQ(node(name).NextChange().reason, Reason::kLeaseLost);
+    EXPECT_EQ(node(name).NextChange().peer, name);
+  }
+}
+
+TEST_F(Simulated, ATimeoutWithEnoughNodesNamesTheRealWait) {
+  const auto times_out = [&](const std::string& name) {
+    Add(name).Start({.call = {.timeout = 3s}});
+    Pump([&] { return !node(name).waiting(); });
+    return node(name).Result();
+  };
+  options_.heartbeat_ttl = 10h;
+  options_.last_call = options_.rejoin_timeout = 10h;
+  SetSize(2, 4);
+  Add("chair").Start({.call = {.timeout = kForever}});
+  Pump([&] { return !Keys("attendance").empty(); });
+  EXPECT_THAT(times_out("x"), FailsAs(absl::IsDeadlineExceeded, "the last call for more nodes"));
+
+  options_.job = "held";
+  SetSize(1);
+  Form({"slow"});
+  ASSERT_THAT(RestartJob(store(), "held"), IsOk());
+  EXPECT_THAT(times_out("x"), FailsAs(absl::IsDeadlineExceeded, "a place is held for slow"));
+  nodes_.erase("slow");
+  EXPECT_THAT(times_out("x"),
+              FailsAs(absl::IsDeadlineExceeded, "slow, which closes the round, is silent"));
+}
+
 TEST_F(Simulated, InDoubtIsNotLost) {
   SetSize(2);
   const SimulatedNetwork network = AddApart("b");

@@ -121,6 +121,61 @@ TEST_P(Record, AForeignRecordIsAnErrorThatNamesItsKey) {
   }
 }
 
+TEST_P(Record, AStrangersRecordStopsNeitherTheJobNorItsOperator) {
+  Sync({"a"});
+  ASSERT_THAT(store().Put(kJobPrefix + "m/zz", "mu\x02M of a later release"), IsOk());
+  ASSERT_THAT(RestartJob(store(), "job"), IsOk());
+  EXPECT_EQ(node("a").NextChange().reason, Reason::kRestartRequested);
+  EXPECT_THAT(Sync({"a"}), ElementsAre("a"));
+  ASSERT_THAT(StopJob(store(), "job"), IsOk());
+  EXPECT_EQ(node("a").NextChange().job_state, JobState::kFailed);
+}
+
+TEST_P(Record, ASlowNodeLearnsHowItsOwnRunEnded) {
+  options_.max_restarts = 0;
+  Sync({"a"});
+  TestNode& a = node("a");
+  ASSERT_THAT(a.master.ReportFailure(a.round, {.exit_code = 7}), IsOk());
+  ASSERT_THAT(a.Start().Result(), FailsAs(IsJobEnded, "failed"));
+  Sync({"b"});
+  ASSERT_EQ(node("b").master.Finish(node("b").round, kPatient).value().job_state,
+            JobState::kCompleted);
+  Sync({"c"});
+  EXPECT_EQ(Status().state, JobState::kRunning);
+  EXPECT_EQ(node("b").master.GetStatus().value().state, JobState::kCompleted);
+  const JobStatus status = a.master.GetStatus().value();
+  EXPECT_EQ(status.state, JobState::kFailed);
+  EXPECT_EQ(status.first_failure.value().exit_code, 7);
+  ASSERT_THAT(a.master.Leave(), IsOk());
+  EXPECT_EQ(a.master.GetStatus().value().state, JobState::kRunning);
+
+  for (int run = 0; run < 12; ++run) {
+    ASSERT_THAT(StopJob(store(), "job"), IsOk());
+    Add("c").Start().Await();
+  }
+  EXPECT_EQ(Keys("run/").size(), 8);
+  EXPECT_THAT(node("b").master.GetStatus(), FailsAs(absl::IsNotFound, "how run 2 ended"));
+}
+
+TEST_P(Record, AReusedIdTakesTheNewRetention) {
+  const auto lease = [&] { return store().Get(kJobPrefix + "state").value().kv.value().lease; };
+  Sync({"a"});
+  ASSERT_THAT(node("a").master.Leave(), IsOk());
+  options_.retention = 24h;
+  Sync({"b"});
+  EXPECT_EQ(store().TimeToLive(lease()).value().lease.ttl, 24h);
+
+  // The old lease holds b's roster.
+  const LeaseId old_lease = lease();
+  ASSERT_THAT(StopJob(store(), "job"), IsOk());
+  options_.retention = 48h;
+  Sync({"c"});
+  EXPECT_EQ(store().TimeToLive(lease()).value().lease.ttl, 48h);
+  EXPECT_THAT(node("b").master.GetPeers(node("b").round), IsOk());
+  ASSERT_THAT(node("b").master.Leave(), IsOk());
+  EXPECT_TRUE(Eventually([&] { return IsLeaseLost(store().RefreshLease(old_lease).status()); }));
+}
+
 TEST_P(Record, DeletingItEndsTheRoundAndTheJobFormsAnew) {
   SetSize(2);
   Sync({"a", "b"});

@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "core/access.h"
 #include "muster/memory_store.h"
+#include "rendezvous/decision.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/names.h"
 #include "rendezvous/ordering.h"
@@ -82,7 +83,8 @@ TEST_F(Codec, TheStoredFormatIsAsDocumented) {
             "09010201020002040001"
             "03ac0204"
             "0201620000"
-            "030a034201");
+            "030a034201"
+            "000000");
 }
 
 TEST_F(Codec, SkipsFieldsThatALaterReleaseAppends) {
@@ -150,6 +152,26 @@ TEST(JobSizes, AreParsedAsPeopleTypeThem) {
   for (const std::string bad : {"", "0", "-1", "2:", ":2", "4:2", "1:2:3", "2.5", "32769", "two"}) {
     EXPECT_THAT(ParseJobSize(bad).status().ToString(), HasSubstr("\"" + bad + "\""));
   }
+}
+
+TEST(Decisions, AMarkOfAnEarlierRoundDoesNotCompleteThisOne) {
+  const State state{.generation = 2,
+                    .phase = Phase::kSealed,
+                    .last_sealed = 2,
+                    .settings = {1, 1},
+                    .seats = RevisionList({10}),
+                    .revision = 20};
+  const MasterOptions options;
+  const Refusals refusals;
+  const RanksByName last_round = {{"a", 0}};
+  Floor floor;
+  floor.members["a"] = {.name = "a", .record = {.run = 1, .generation = 2}, .revision = 10};
+  const auto decide = [&](Revision marked) {
+    floor.finished[0] = marked;
+    return Decide({options, state, refusals, floor, last_round, absl::OkStatus(), {}, {}});
+  };
+  EXPECT_TRUE(std::holds_alternative<decision::Wait>(decide(9)));
+  EXPECT_TRUE(std::holds_alternative<decision::End>(decide(21)));
 }
 
 std::vector<std::string> Ranked(const std::vector<Member>& members, const RanksByName& previous,
