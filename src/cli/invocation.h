@@ -23,6 +23,7 @@ class Invocation {
   const Arguments& arguments() const { return arguments_; }
   // --timeout if it was given, and a token that a signal stops. See StopOnSignal.
   const CallOptions& call() const { return call_; }
+  void ForgetTimeout() { call_.timeout.reset(); }
   std::size_t max_request_bytes() const { return max_request_bytes_; }
 
   // The store that the options or variables name, opened on first use.

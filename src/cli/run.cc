@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -12,9 +15,12 @@
 #include "cli/run_signals.h"
 #include "core/status.h"
 #include "core/worker.h"
+#include "launch/outlet.h"
 #include "launch/spawn.h"
+#include "muster/connect.h"
 #include "muster/errors.h"
 #include "muster/launch_settings.h"
+#include "muster/log.h"
 
 namespace muster::cli {
 
@@ -29,6 +35,10 @@ constexpr int kWorkersWithinUsualLimit = 32;
 constexpr Duration kFarewell{250};
 
 absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
+  // Its error, unlike the table, would not show a password that it holds. Nothing is dialled.
+  if (const std::string& url = settings.options.store_url; url.find('@') != std::string::npos) {
+    if (const auto store = Connect(url); !store.ok()) return store.status();
+  }
   constexpr std::size_t kWidest = 60;
   std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
   for (const auto& [name, value, source] : settings.settings) {
@@ -50,6 +60,17 @@ Arguments AsArguments(const LaunchSettings& settings) {
     if (source != "default" && !overridden) arguments.values[name] = value;
   }
   return arguments;
+}
+
+// The workers' output may have filled a console that nobody reads.
+void TellUnlessStuck(const std::string& message, const LauncherSignals& signals) {
+  FlushLog();
+  launch::Fd console(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  launch::Outlet outlet;
+  outlet.Write(std::make_shared<launch::Destination>(
+                   launch::Destination{std::move(console), "stderr", true}),
+               "muster: " + message + "\n", signals.stop());
+  outlet.Flush(signals.stop());
 }
 
 absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
@@ -85,7 +106,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   const absl::StatusOr<LaunchResult> result = launcher->Run(signals.stop());
   signals.Attach(nullptr);
   if (!result.ok()) return result.status();
-  if (result->exit_code != kExitDone) Tell(result->report);
+  if (result->exit_code != kExitDone) TellUnlessStuck(result->report, signals);
   return result->exit_code;
 }
 
@@ -97,8 +118,10 @@ int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, Launche
     code = kExitSignalBase + signals.first_signal();
     if (invocation.hosts_store()) std::this_thread::sleep_for(kFarewell);
   } else if (!result.ok()) {
-    Tell(core::MessageOf(result.status()));
+    TellUnlessStuck(core::MessageOf(result.status()), signals);
   }
+  // The timeout is for joining. Others may train on this node's store for much longer.
+  if (code != kExitTimedOut) invocation.ForgetTimeout();
   invocation.CloseStore(code);
   return code;
 }

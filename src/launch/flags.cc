@@ -24,7 +24,7 @@ constexpr Flag kFlags[] = {
     {"master", "URL", "", "MUSTER_MASTER,PADDLE_MASTER", "The store (default: host one here)"},
     {"job", "ID", "rdzv-id,job-id", "PET_RDZV_ID,PADDLE_JOB_ID", "The job, the same on every node"},
     {"nnodes", "N|MIN:MAX", "", "PET_NNODES,PADDLE_NNODES", "How many nodes it has (default 1)"},
-    {"nproc-per-node", "K", "", "PET_NPROC_PER_NODE,PADDLE_NPROC_PER_NODE",
+    {"nproc-per-node", "K", "nproc", "PET_NPROC_PER_NODE,PADDLE_NPROC_PER_NODE",
      "Workers on this node: a number (default 1), gpu, cpu or auto"},
     {"max-restarts", "R", "max-restart", "PET_MAX_RESTARTS,PADDLE_MAX_RESTART",
      "How often a failed worker may restart the job (default 3)"},

@@ -189,7 +189,7 @@ class Launcher::Impl {
     }
     if (IsJobEnded(round.status()))
       return ReadResult(std::nullopt, core::MessageOf(round.status()));
-    if (!round.ok()) return round.status();
+    if (!round.ok()) return WithLastFailure(round.status());
 
     absl::StatusOr<Roster> roster = launch::ReadRoster(*round);
     absl::Status usable = roster.status();
@@ -204,6 +204,15 @@ class Launcher::Impl {
     if (!usable.ok()) return usable;
     ports->sockets.clear();
     return Work(*roster);
+  }
+
+  // A job that never forms again would otherwise hide why it had to.
+  absl::Status WithLastFailure(const absl::Status& error) const {
+    const bool has_worked = pod_started_ != Clock::time_point();
+    if (!has_worked || !absl::IsDeadlineExceeded(error) || IsUnreachable(error)) return error;
+    const absl::StatusOr<JobStatus> status = master_->GetStatus(Call(kBriefCall));
+    if (!status.ok()) return error;
+    return core::WithMessage(error, core::MessageOf(error) + launch::UnsettledFailure(*status));
   }
 
   // Gives up after join_timeout in which the node was no spare.

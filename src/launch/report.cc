@@ -31,6 +31,12 @@ std::string Describe(const char* title, const WorkerFailure& failure) {
 
 }  // namespace
 
+std::string UnsettledFailure(const JobStatus& status) {
+  const std::optional<WorkerFailure>& last = status.last_failure;
+  if (!last || last->generation != status.generation) return "";
+  return Describe("the last round ended with this failure", *last);
+}
+
 LaunchResult ResultOf(const JobStatus& status) {
   if (status.state == JobState::kCompleted) return {};
   LaunchResult result{.exit_code = 1,
@@ -40,10 +46,11 @@ LaunchResult ResultOf(const JobStatus& status) {
   if (!result.failure) return result;
   const WorkerFailure& first = *result.failure;
   const int code = first.signal != 0 ? 128 + first.signal : first.exit_code;
-  // With restarts left, it was not a worker that ended the job.
-  if (status.restarts >= status.max_restarts && code > 0 && code < 256) result.exit_code = code;
-  result.report += Describe("first failure", first);
   const WorkerFailure last = status.last_failure.value_or(first);
+  // With restarts left, or no failure in the last round, it was not a worker that ended the job.
+  const bool spent = status.restarts >= status.max_restarts && last.generation == status.generation;
+  if (spent && code > 0 && code < 256) result.exit_code = code;
+  result.report += Describe("first failure", first);
   if (last.exit_code != first.exit_code || last.rank != first.rank ||
       last.stderr_tail != first.stderr_tail) {
     result.report += Describe("last failure", last);

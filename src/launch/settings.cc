@@ -170,13 +170,21 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
     if (status.ok() && !given.On("standalone")) status = launch::ReadScheduler(env, given);
   }
   if (status.ok()) status = launch::Translate(env, given);
-  if (nested && given.Text("nnodes") == "1") {
+  const bool alone = ParseJobSize(given.Text("nnodes")).value_or(JobSize{0, 0}).max_peers == 1;
+  if (nested && alone) {
     given.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
   }
   const bool shared_store = given.Find("master") != nullptr ? given.Text("master") != "memory://"
                                                             : line->extra.contains("endpoints") ||
                                                                   env.contains("ETCDCTL_ENDPOINTS");
-  if (shared_store && given.Text("nnodes") == "1") {
+  const Value* job = given.Find("job");
+  const std::string slurm_node = launch::Variable(env, "SLURM_NODEID");
+  if (alone && job != nullptr && job->origin == Origin::kScheduler && !slurm_node.empty() &&
+      slurm_node != "0") {
+    // Each node of the allocation runs a job of its own.
+    given.Set("job", {job->text + "-node" + slurm_node, job->source, job->origin});
+  }
+  if (shared_store && alone) {
     // Or else an unrelated run would wait as this one's spare, and share its result.
     const std::string id =
         absl::StrCat("default-", absl::Hex(absl::Uniform<std::uint32_t>(absl::BitGen())));

@@ -81,6 +81,10 @@ absl::StatusOr<std::string> FindProgram(const Program& program) {
   const bool searched = program.argv[0].find('/') == std::string::npos;
   absl::Status error = absl::NotFoundError(CannotStart(program) +
                                            (searched ? ": it is not in PATH" : ": no such file"));
+  if (searched && program.working_dir.empty() && access(program.argv[0].c_str(), F_OK) == 0) {
+    error = absl::NotFoundError(CannotStart(program) +
+                                ": it is not in PATH; for the file here, put ./ before its name");
+  }
   for (const std::string& file : Candidates(program)) {
     const bool as_is = file[0] == '/' || program.working_dir.empty();
     const std::string from_here = as_is ? file : program.working_dir + "/" + file;

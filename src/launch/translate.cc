@@ -29,6 +29,8 @@ absl::Status TranslateRendezvousConf(Given& given) {
       given.Offer("timeout", value);
     } else if (key == "last_call_timeout") {
       given.Offer("last-call", value);
+    } else if (key == "is_host") {
+      return Derived(*conf, key).Error("is not needed: the node that owns the endpoint hosts it");
     } else if (key != "close_timeout" && key != "read_timeout") {
       return Derived(*conf, key).Error("is a key that muster does not have");
     }

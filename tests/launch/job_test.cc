@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "muster/connect.h"
+#include "muster/launch_settings.h"
 #include "nodes.h"
 #include "support/etcd_cluster.h"
 #include "support/port.h"
@@ -115,6 +116,69 @@ TEST_F(Job, IncumbentsGoBeforeASpare) {
   for (const auto& node : nodes_) EXPECT_EQ(node->Wait(), 0);
   EXPECT_EQ(nodes_.back()->out(), "");
   EXPECT_EQ(Status().restarts, 20);
+}
+
+TEST_F(Job, LoneRunsOnOneStoreAreSeparateJobsHoweverTheSizeIsWritten) {
+  const std::string flags = "--master " + etcd_.url() + " --nnodes 1:1 --max-restarts 0";
+  Start(flags, "hold");
+  Holder(1, 0);
+  EXPECT_EQ(Start(flags, "exit 9").Wait(), 9);
+
+  const auto job_on_node = [](const char* node) {
+    const Environment slurm = {{"SLURM_JOB_ID", "7"},         {"SLURM_NNODES", "2"},
+                               {"SLURM_STEP_NUM_NODES", "2"}, {"SLURM_STEP_ID", "0"},
+                               {"SLURM_NODEID", node},        {"SLURM_STEP_NODELIST", "n[1-2]"}};
+    return ParseLaunchSettings({"--nnodes", "1", "--nproc", "2", "true"}, slurm)
+        .value()
+        .options.node.job;
+  };
+  EXPECT_NE(job_on_node("0"), job_on_node("1"));
+}
+
+TEST_F(Job, AStopDuringTheLastAttemptIsNotAnOldWorkersFailure) {
+  Process& node = Join("a", "--max-restarts 1", "[ $G = 1 ] && exit 7; hold");
+  Holder(2, 0);
+  OutputOf(test::Run({MUSTER_CLI_PATH, "stop", "j", "--master", etcd_.url()}));
+  EXPECT_EQ(node.Wait(), 1);
+}
+
+TEST_F(Job, AJobThatCannotFormAgainShowsTheFailureThatEndedIt) {
+  Process& failing = Join("a", "--nnodes 2 --timeout 8", "hold; echo boom >&2; exit 7");
+  Process& done = Join("b", "--nnodes 2 --finish-timeout 100ms", "true");
+  ASSERT_TRUE(done.Wait().has_value());
+  Touch("go");
+  EXPECT_EQ(failing.Wait(), 124);
+  EXPECT_THAT(failing.err(), HasSubstr("exit code 7\n  | boom"));
+}
+
+TEST_F(Job, AHostsJoinTimeoutDoesNotEndItsServing) {
+  const Port port;
+  const std::string flags = "--master " + port.address() + " --host 127.0.0.1 --job j --nnodes 2 ";
+  Process& host = Start(flags + "--node-rank 0 --timeout 6 --finish-timeout 100ms", "true");
+  ASSERT_TRUE(Eventually([&] {
+    return Connect(port.address())
+        .value()
+        .Get("k", {.call = {.timeout = std::chrono::seconds(1)}})
+        .ok();
+  }));
+  Process& other = Start(flags + "--node-rank 1", "hold");
+  Holder(1, 1);
+  EXPECT_FALSE(host.Wait(std::chrono::seconds(8)).has_value());
+  Touch("go");
+  EXPECT_EQ(other.Wait(), 0);
+  EXPECT_TRUE(host.Wait().has_value());
+}
+
+TEST_F(NodesTest, AStuckStderrDoesNotHoldUpTheExit) {
+  Words argv = Command("--max-restarts 0", "yes | head -c 200000 >&2; exit 7");
+  argv.insert(argv.begin(), {"sh", "-c", "mkfifo \"$0\"; exec \"$@\" 2<>\"$0\"", dir_ / "unread"});
+  EXPECT_EQ(Start(argv).Wait(2 * kPatience), 7);
+}
+
+TEST_F(NodesTest, ADryRunShowsNoPassword) {
+  Process& run = Start("--dry-run --master etcd://root:hunter2@127.0.0.1:2379", "true");
+  EXPECT_EQ(run.Wait(), 2);
+  EXPECT_THAT(run.out() + run.err(), testing::Not(HasSubstr("hunter2")));
 }
 
 TEST_F(Job, TermLeavesWithoutWaitingForTheLease) {
