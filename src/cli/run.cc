@@ -121,7 +121,8 @@ int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, Launche
     TellUnlessStuck(core::MessageOf(result.status()), signals);
   }
   // The timeout is for joining. Others may train on this node's store for much longer.
-  if (code != kExitTimedOut) invocation.ForgetTimeout();
+  const bool never_formed = code == kExitTimedOut && options.finish_timeout == kForever;
+  if (!never_formed) invocation.ForgetTimeout();
   invocation.CloseStore(code);
   return code;
 }

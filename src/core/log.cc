@@ -2,11 +2,11 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -39,12 +39,26 @@ class FunctionSink final : public spdlog::sinks::base_sink<spdlog::details::null
   LogSink sink_;
 };
 
+// Not through stdio: blocked on a full pipe, it would hold the lock that exit needs.
+class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+  void sink_it_(const spdlog::details::log_msg& line) override {
+    spdlog::memory_buf_t text;
+    formatter_->format(line, text);
+    for (std::size_t done = 0; done < text.size();) {
+      const ssize_t written = write(STDERR_FILENO, text.data() + done, text.size() - done);
+      if (written < 0 && errno != EINTR) return;
+      if (written > 0) done += static_cast<std::size_t>(written);
+    }
+  }
+  void flush_() override {}
+};
+
 std::shared_ptr<spdlog::logger> MakeLogger(LogSink sink) {
   spdlog::sink_ptr target;
   if (sink) {
     target = std::make_shared<FunctionSink>(std::move(sink));
   } else {
-    target = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+    target = std::make_shared<StderrSink>();
   }
   auto logger = std::make_shared<spdlog::logger>("muster", std::move(target));
   logger->set_pattern("%Y-%m-%d %H:%M:%S.%e muster %l: %v");

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/base/dynamic_annotations.h"
 #include "core/status.h"
 #include "core/worker.h"
 #include "muster_services.grpc.pb.h"
@@ -62,7 +63,12 @@ class Queue final : public core::Loop::Poller {
   void Wait(core::TimePoint until) override {
     const gpr_timespec deadline =
         until == core::TimePoint::max() ? Never() : In(until - std::chrono::steady_clock::now());
-    if (queue_.AsyncNext(&tag_, &ok_, deadline) != grpc::CompletionQueue::GOT_EVENT) tag_ = nullptr;
+    // gRPC's templates finish here what another thread began. The queue orders the two, but
+    // ThreadSanitizer cannot see that in a gRPC that was built without it.
+    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
+    const auto status = queue_.AsyncNext(&tag_, &ok_, deadline);
+    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();
+    if (status != grpc::CompletionQueue::GOT_EVENT) tag_ = nullptr;
   }
 
   void Dispatch() override {

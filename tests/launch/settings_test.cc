@@ -115,7 +115,7 @@ TEST(Settings, UsualCommandLines) {
        "head:29500 job=7 nodes=3:3 rank=1"},
       {kSlurm + "MASTER_ADDR=ib0 MASTER_PORT=6000", "t.py",
        "ib0:6000 job=slurm-4100 nodes=3:3 rank=1"},
-      {kSlurm, "--nnodes 1 t.py", "job=slurm-4100"},
+      {kSlurm, "--nnodes 1 t.py", "job=slurm-4100-node1"},
       {kSlurm, "--standalone t.py", "memory://"},
       {kSlurm + "MUSTER_GENERATION=1 PADDLE_NNODES=3", "t.py", "memory://"},
       // Kubernetes
