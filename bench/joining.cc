@@ -162,7 +162,7 @@ int main(int argc, char** argv) {
     std::vector<Trial> trials(paddle ? 3 : 2, trial);
     trials[1].embedded = true;
     if (paddle) trials[2].protocol = kPaddle;
-    const std::vector<Series> series = bench.TakeTurns(trials, turns);
+    std::vector<Series> series = bench.TakeTurns(trials, turns);
     PrintRow({label, series[0]["ms"].ToString(), Number(series[0]["requests"].Median()),
               Number(series[0]["mb"].Median()), series[1]["ms"].ToString(),
               paddle ? series[2]["ms"].ToString() : "",

@@ -60,7 +60,7 @@ std::string Quote(std::string_view text) {
 }
 
 std::string Describe(const KeyRange& range) {
-  const std::string first = Quote(range.first());
+  std::string first = Quote(range.first());
   if (IsSingleKey(range)) return first;
   if (range == KeyRange::Prefix(range.first())) return "prefix " + first;
   const std::optional<std::string>& limit = range.limit();

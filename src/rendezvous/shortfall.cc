@@ -49,7 +49,7 @@ absl::StatusOr<Sight> Look(const core::Client& client, Revision joined, const Tx
 std::string TellWait(const MasterOptions& options, int present, const Sight& sight,
                      const RanksByName& last_round) {
   if (!sight.chair) return "no node has taken over closing the round yet";
-  const std::string silent =
+  std::string silent =
       Show(*sight.chair) +
       ", which closes the round, is silent, and is replaced once its TTL has passed";
   if (!sight.counted && *sight.chair != options.name) return silent;
