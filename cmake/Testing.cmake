@@ -45,7 +45,7 @@ if(@target@_TESTS)
     LABELS "@labels@"
     TIMEOUT @arg_TIMEOUT@
     ENVIRONMENT_MODIFICATION
-      "TSAN_OPTIONS=string_prepend:@tsan@ ;UBSAN_OPTIONS=string_prepend:print_stacktrace=1 ")
+      "TSAN_OPTIONS=string_prepend:@tsan@ ;UBSAN_OPTIONS=string_prepend:print_stacktrace=1 ;LSAN_OPTIONS=string_prepend:print_suppressions=0 suppressions=@PROJECT_SOURCE_DIR@/tests/leaks.supp ")
 endif()
 ]])
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <deque>
 #include <future>
+#include <list>
 #include <optional>
 #include <set>
 
@@ -160,10 +161,14 @@ TEST(Sync, ANodeOfAnotherMachineRetriesUntilItsJobsMasterIsThere) {
 }
 
 TEST(Sync, TheOwnerOfTheAddressHostsOnceThePortIsFree) {
-  const Port port;
-  const http::Address address = http::ParseNumeric({"127.0.0.1", port.number()}).value();
   Descriptor bound(CheckCall(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
-  CheckCall(bind(bound.get(), address.raw(), address.size), "bind");
+  // An exclusive bind fails where an earlier test's connections linger, so those are passed over.
+  std::list<Port> ports;
+  ASSERT_TRUE(Eventually([&] {
+    const auto address = http::ParseNumeric({"127.0.0.1", ports.emplace_back().number()}).value();
+    return bind(bound.get(), address.raw(), address.size) == 0;
+  }));
+  const Port& port = ports.back();
   EXPECT_THAT(test::Run(Sync(port.address(), "1", {"--timeout", "300ms"})),
               Fails(69, "port in use"));
   Process host(Sync(port.address(), "1", {}));
