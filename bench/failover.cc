@@ -1,5 +1,5 @@
 // The longest stall that a fault causes, for muster and Go's clientv3 side by side on one cluster.
-// Usage: failover GO-WORKER [TURNS]
+// Usage: failover GO-WORKER [TURNS [PART-OF-A-FAULTS-NAME]]
 #include <algorithm>
 #include <functional>
 #include <sstream>
@@ -155,6 +155,8 @@ int main(int argc, char** argv) {
   PrintRow({"Fault", "Target, s", "muster: stall, s", "errors", "leases lost of 14", "Go: stall, s",
             "errors", "leases lost of 14"},
            /*header=*/true);
-  for (const Fault& fault : faults)
+  for (const Fault& fault : faults) {
+    if (args.size() > 2 && std::string(fault.name).find(args[2]) == std::string::npos) continue;
     Measure(fault, args.at(0), args.size() > 1 ? std::stoi(args[1]) : 3);
+  }
 }

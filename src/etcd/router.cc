@@ -238,17 +238,18 @@ void Router::Supervise(Member& current) {
   Leave(current.problem);
 }
 
-// Probes the others, and returns one that has proved well since `current` fell silent.
+// Probes the others, and returns the fastest that has proved well since `current` fell silent.
 Member* Router::Rival(const Member& current) {
   Member* rival = nullptr;
   for (Member& other : members_) {
     if (&other == &current) continue;
     Dial(other);
     if (!IsReady(other)) continue;
-    if (!other.probe && other.probe_took && other.probe_sent >= current.probe_sent) {
+    // Again even if it has answered: a probe that spanned an election says little about its speed.
+    if (Elapsed(other.probe_ended, loop_.Now()) >= kProbeGap) Probe(other);
+    if (!other.probe && other.probe_took && other.probe_sent >= current.probe_sent &&
+        (rival == nullptr || other.probe_took < rival->probe_took)) {
       rival = &other;
-    } else if (Elapsed(other.probe_ended, loop_.Now()) >= kProbeGap) {
-      Probe(other);
     }
   }
   return rival;
