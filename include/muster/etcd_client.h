@@ -26,7 +26,7 @@ struct TlsOptions {
 struct EtcdOptions {
   // Required. Each is one endpoint or several with commas: "host", "host:2379", "[::1]:2379" or
   // "unix:path". "http://" forces plain text and "https://" TLS; with "etcd://" or no scheme, TLS
-  // is used if `tls` is set. "etcd://a,b/dir" also confines the client to WithDirectory("dir").
+  // is used if `tls` is set. "etcd://a,b/dir" also puts every key under "/dir/".
   std::vector<std::string> endpoints{};
   RetryPolicy retry{};
   std::optional<TlsOptions> tls{};
@@ -55,7 +55,7 @@ struct MemberInfo {
 
 struct EndpointStatus {
   std::string endpoint{};
-  absl::Status error{};  // Why it gave no answer. The fields below are then empty.
+  absl::Status error{};  // Why it cannot be used. The fields below are then empty.
   std::uint64_t member_id = 0;
   std::uint64_t leader_id = 0;  // 0: it knows of no leader.
   std::string version{};
@@ -95,7 +95,7 @@ class RetryingEtcdClient final : public Store {
   void HealthAsync(const CallOptions& options, Done<std::vector<EndpointStatus>> done) const;
 
  private:
-  explicit RetryingEtcdClient(Store store);
+  explicit RetryingEtcdClient(const Store& store);
 };
 
 }  // namespace muster

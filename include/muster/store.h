@@ -87,6 +87,10 @@ struct ConnectionState {
 // write that fails did not apply, unless the error IsOutcomeUnknown.
 class Store {
  public:
+  // A move copies, so that no handle is ever empty.
+  Store(const Store&) = default;
+  Store& operator=(const Store&) = default;
+
   absl::StatusOr<GetResult> Get(std::string_view key, const GetOptions& options = {}) const;
 
   // A large listing is fetched in pages, all at one revision.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "connect/url.h"
+#include "core/access.h"
 #include "http/http_backend.h"
 #include "muster/memory_store.h"
 
@@ -30,7 +31,8 @@ absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& option
           ? MakeMemoryStore().WithRetry(options.retry)
           : http::MakeHttpStore(parsed->master, options.token, options.retry);
   if (!store.ok()) return store.status();
-  return store->WithDirectory(parsed->directory);
+  return core::Access::MakeStore(core::Access::ConnectionOf(*store),
+                                 core::View().WithUrlDirectory(parsed->directory), options.retry);
 }
 
 }  // namespace muster

@@ -7,29 +7,27 @@
 namespace muster::core {
 namespace {
 
-std::string_view WithoutLeadingDots(std::string_view path) {
-  return path.substr(std::min(path.find_first_not_of("./"), path.size()));
+std::string_view WithoutLeading(std::string_view characters, std::string_view path) {
+  return path.substr(std::min(path.find_first_not_of(characters), path.size()));
 }
 
 }  // namespace
 
-std::string_view View::Trim(std::string_view key) const {
-  return directory_ ? WithoutLeadingDots(key) : key;
-}
+std::string_view View::Trim(std::string_view key) const { return WithoutLeading(trimmed_, key); }
 
 View View::WithPrefix(std::string_view prefix) const {
   View view;
   view.prefix_ = ToStore(prefix);
-  view.directory_ = directory_ && Trim(prefix).empty();
+  if (Trim(prefix).empty()) view.trimmed_ = trimmed_;
   return view;
 }
 
-View View::WithDirectory(std::string_view directory) const {
-  directory = WithoutLeadingDots(directory);
+View View::Enter(std::string_view directory, std::string_view trimmed) const {
+  directory = WithoutLeading(trimmed, directory);
   while (directory.ends_with('/')) directory.remove_suffix(1);
   if (directory.empty()) return *this;
   View view = WithPrefix("/" + std::string(directory) + "/");
-  view.directory_ = true;
+  view.trimmed_ = trimmed;
   return view;
 }
 

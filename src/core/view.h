@@ -12,7 +12,9 @@ namespace muster::core {
 class View {
  public:
   View WithPrefix(std::string_view prefix) const;
-  View WithDirectory(std::string_view directory) const;
+  View WithDirectory(std::string_view directory) const { return Enter(directory, "./"); }
+  // A URL's directory holds any keys, so there they lose only their leading '/'.
+  View WithUrlDirectory(std::string_view directory) const { return Enter(directory, "/"); }
 
   const std::string& prefix() const { return prefix_; }
 
@@ -25,10 +27,11 @@ class View {
   void FromStore(std::vector<KeyValue>& kvs) const;
 
  private:
+  View Enter(std::string_view directory, std::string_view trimmed) const;
   std::string_view Trim(std::string_view key) const;
 
   std::string prefix_;
-  bool directory_ = false;  // Keys lose their leading '.' and '/'.
+  std::string_view trimmed_;  // A literal: the characters that keys lose from their start.
 };
 
 }  // namespace muster::core

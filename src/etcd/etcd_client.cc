@@ -95,7 +95,7 @@ absl::StatusOr<RetryingEtcdClient> RetryingEtcdClient::Create(EtcdOptions option
   if (!parsed.ok()) return parsed.status();
   if (absl::Status status = CheckOptions(options); !status.ok()) return status;
 
-  core::View view = core::View().WithDirectory(parsed->directory);
+  core::View view = core::View().WithUrlDirectory(parsed->directory);
   etcd::Settings settings{.endpoints = std::move(parsed->endpoints),
                           .credentials = {std::move(options.user), std::move(options.password)},
                           .receipt_prefix = view.ToStore(options.receipt_prefix),
@@ -117,7 +117,7 @@ absl::StatusOr<RetryingEtcdClient> RetryingEtcdClient::Create(EtcdOptions option
       core::Access::MakeStore(std::move(connection), std::move(view), options.retry));
 }
 
-RetryingEtcdClient::RetryingEtcdClient(Store store) : Store(std::move(store)) {}
+RetryingEtcdClient::RetryingEtcdClient(const Store& store) : Store(store) {}
 
 RetryingEtcdClient RetryingEtcdClient::WithPrefix(std::string_view prefix) const {
   return RetryingEtcdClient(Store::WithPrefix(prefix));

@@ -60,6 +60,15 @@ TEST_F(Interop, A20MegabyteListing) {
   EXPECT_TRUE(Etcdctl({"get", "--prefix", "--print-value-only", prefix_ + "x"}) == expected);
 }
 
+TEST_F(Interop, AUrlsDirectoryLeavesDotsInKeysAlone) {
+  const RetryingEtcdClient client = ClientOf({etcd_.url()});
+  Etcdctl({"put", prefix_ + ".lock", "theirs"});
+  Must(client.Put("/lock", "mine"));
+  EXPECT_EQ(Must(client.DeletePrefix("..")).deleted, 0);
+  EXPECT_THAT(Pairs(Must(client.GetPrefix("/")).kvs), ElementsAre(".lock=theirs", "lock=mine"));
+  EXPECT_EQ(ValueOf(client, ".lock"), "theirs");
+}
+
 // This program also links other_client.proto, which claims etcd's own names.
 TEST_F(Interop, WorksBesideAnotherCopyOfEtcdsStubs) {
   const auto* pool = google::protobuf::DescriptorPool::generated_pool();

@@ -96,6 +96,11 @@ TEST_F(Lifetime, ASessionsOwnTokenDoesNotStopItsClose) {
   EXPECT_TRUE(IsLeaseLost(direct_.TimeToLive(session.lease().id).status()));
 }
 
+TEST_F(Lifetime, AMovedFromHandleStillWorks) {
+  const Store other = std::move(client_);
+  EXPECT_EQ(ValueOf(client_, "k"), "(absent)");  // NOLINT(bugprone-use-after-move)
+}
+
 TEST_F(Lifetime, CloseEndsBlockedCallsOnOtherThreads) {
   Must(client_.Put("k", "v"));
   relay_.Stall();
