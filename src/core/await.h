@@ -1,10 +1,7 @@
 // Between callers' threads and the loop.
 #pragma once
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -18,36 +15,38 @@ namespace muster::core {
 // clock, or with Cancelled at a stop or when the connection closes. On the loop.
 Pending OnInterrupt(Connection& connection, const CallOptions& call, StatusDone handler);
 
+enum class Blocking { kWait, kRequest };  // For the second, see Loop::Request.
+
 // Calls `start(Done<T>) -> Pending` on the loop and blocks until that completes, which it must do
 // by its deadline, at a stop and when the connection closes. Off the loop.
 template <class T, class Start>
-absl::StatusOr<T> Await(Connection& connection, Start&& start) {
+absl::StatusOr<T> Await(Connection& connection, Start&& start, Blocking kind = Blocking::kWait) {
   if (connection.forked()) return ForkedError();
   struct Waiter {
-    std::mutex mutex;
-    std::condition_variable ready;
-    std::optional<absl::StatusOr<T>> result;
+    Latch done;
+    absl::StatusOr<T> result;
     Pending pending;
   };
   const auto waiter = std::make_shared<Waiter>();
   Loop& loop = connection.loop();
-  loop.Run([&] {
+  const auto begin = [&] {
     ++loop.parked_calls();
     waiter->pending = start(Done<T>([waiter, &loop](absl::StatusOr<T> result) {
       --loop.parked_calls();
       // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Cancel may destroy `waiter`.
       const std::shared_ptr<Waiter> self = waiter;
       self->pending.Cancel();
-      {
-        const std::lock_guard lock(self->mutex);
-        self->result.emplace(std::move(result));
-      }
-      self->ready.notify_one();
+      self->result = std::move(result);
+      self->done.Open();
     }));
-  });
-  std::unique_lock lock(waiter->mutex);
-  waiter->ready.wait(lock, [&] { return waiter->result.has_value(); });
-  return std::move(*waiter->result);
+  };
+  if (kind == Blocking::kRequest) {
+    loop.Request(begin, waiter->done);
+  } else {
+    loop.Run(begin);
+    waiter->done.Wait();
+  }
+  return std::move(waiter->result);
 }
 
 // Starts the same way, without blocking: `done` is a user's, and runs on the callback thread.
@@ -57,16 +56,15 @@ void Launch(Connection& connection, Start&& start, Done<T> done) {
   // No other thread exists in a forked child, so there the callback has to run inline.
   if (connection.forked()) return std::move(done)(ForkedError());
   connection.loop().Run([&] {
-    // The slot is taken first because `start` may adopt activities too.
-    const auto pending = std::make_shared<Pending>();
-    const std::uint64_t adoption = connection.Adopt(Pending([pending] { pending->Cancel(); }));
-    *pending = start(Done<T>([&connection, adoption,
-                              done = std::move(done)](absl::StatusOr<T> result) mutable {
-      connection.callbacks().Post([done = std::move(done), result = std::move(result)]() mutable {
-        std::move(done)(std::move(result));
-      });
-      connection.Release(adoption);
-    }));
+    connection.Adopt([&](Task release) {
+      return start(Done<T>([&connection, release = std::move(release),
+                            done = std::move(done)](absl::StatusOr<T> result) mutable {
+        connection.callbacks().Post([done = std::move(done), result = std::move(result)]() mutable {
+          std::move(done)(std::move(result));
+        });
+        std::exchange(release, nullptr)();
+      }));
+    });
   });
 }
 

@@ -57,6 +57,8 @@ class Client {
   Pending Grant(Lease wanted, const CallOptions& call, Done<GrantedLease> done) const;
   Pending Refresh(LeaseId id, const CallOptions& call, Done<GrantedLease> done) const;
   Pending Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) const;
+  // The same with nobody to tell. It goes on until the timeout, or until the connection closes.
+  void RevokeInBackground(LeaseId id, const CallOptions& call) const;
   Pending TimeToLive(LeaseId id, bool keys, const CallOptions& call, Done<LeaseInfo> done) const;
 
   // Refreshes the lease every third of its TTL. It starts as kAlive, and `handler` gets each

@@ -108,9 +108,10 @@ void Connection::StateChanged() {
   });
 }
 
-std::uint64_t Connection::Adopt(Pending pending) {
-  adopted_.emplace(adoptions_, std::move(pending));
-  return adoptions_++;
+void Connection::Adopt(absl::FunctionRef<Pending(Task)> start) {
+  const std::uint64_t id = adoptions_++;
+  Pending pending = start([this, id] { const auto released = adopted_.extract(id); });
+  adopted_.emplace(id, std::move(pending));
 }
 
 Pending OnInterrupt(Connection& connection, const CallOptions& call, StatusDone handler) {

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "core/backend.h"
 #include "core/listeners.h"
@@ -50,9 +51,8 @@ class Connection {
   // For the back end to call. It is cheap when nothing changed.
   void StateChanged();
 
-  // Keeps an activity that nobody else owns. Release it from its callback.
-  std::uint64_t Adopt(Pending pending);
-  void Release(std::uint64_t adoption) { const auto released = adopted_.extract(adoption); }
+  // Starts and keeps an activity that nobody else owns. Its callback calls `release`, last.
+  void Adopt(absl::FunctionRef<Pending(Task release)> start);
 
  private:
   Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend);

@@ -56,16 +56,6 @@ Pending TryGrant(Connection& connection, Lease wanted, const Attempt& attempt, b
   return Pending([step = std::move(step)] {});
 }
 
-void RevokeInBackground(Connection& connection, Lease lease) {
-  const auto revocation = std::make_shared<Pending>();
-  const std::uint64_t adoption = connection.Adopt(Pending([revocation] { revocation->Cancel(); }));
-  *revocation = Client(connection, {}, {})
-                    .Revoke(lease.id, {.timeout = lease.ttl},
-                            [&connection, adoption](const absl::StatusOr<Nothing>& /*either*/) {
-                              connection.Release(adoption);
-                            });
-}
-
 // Each attempt has an id of its own. With one id for all, an attempt that lands late could bring
 // the lease back after it was revoked, and a late put could then attach a key to it.
 Pending TryFreshGrant(Connection& connection, std::chrono::seconds ttl, const Attempt& attempt,
@@ -76,7 +66,9 @@ Pending TryFreshGrant(Connection& connection, std::chrono::seconds ttl, const At
       [&connection, wanted,
        reply = Stamped(connection.loop().Now(), std::move(reply))](Outcome<Lease> outcome) mutable {
         const auto* failure = std::get_if<Failure>(&outcome);
-        if (failure != nullptr && failure->maybe_applied) RevokeInBackground(connection, wanted);
+        if (failure != nullptr && failure->maybe_applied) {
+          Client(connection, {}, {}).RevokeInBackground(wanted.id, {.timeout = wanted.ttl});
+        }
         std::move(reply)(std::move(outcome));
       });
 }
@@ -206,6 +198,16 @@ Pending Client::Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) 
         std::move(done)(std::move(result));
       },
       CheckLease(id));
+}
+
+void Client::RevokeInBackground(LeaseId id, const CallOptions& call) const {
+  connection_->Adopt([&](Task release) {
+    return Revoke(
+        id, call,
+        [release = std::move(release)](const absl::StatusOr<Nothing>& /*either*/) mutable {
+          std::exchange(release, nullptr)();
+        });
+  });
 }
 
 Pending Client::TimeToLive(LeaseId id, bool keys, const CallOptions& call,

@@ -9,6 +9,11 @@
 namespace muster::core {
 namespace {
 
+// How long a caller may wait in the poller, and how long it is kept for the next request.
+constexpr Duration kLoan{2};
+// With this many requests under way, callers leave the lock to the loop's thread.
+constexpr int kCrowd = 4;
+
 class Sleeper final : public Loop::Poller {
  public:
   void Wait(TimePoint until) override {
@@ -46,6 +51,24 @@ Duration Elapsed(TimePoint from, TimePoint to) {
   return std::chrono::duration_cast<Duration>(to - from);
 }
 
+void Latch::Open() {
+  {
+    const std::lock_guard lock(mutex_);
+    open_ = true;
+  }
+  opened_.notify_one();
+}
+
+bool Latch::IsOpen() {
+  const std::lock_guard lock(mutex_);
+  return open_;
+}
+
+void Latch::Wait() {
+  std::unique_lock lock(mutex_);
+  opened_.wait(lock, [this] { return open_; });
+}
+
 // One stay on the loop.
 class Loop::Turn {
  public:
@@ -75,7 +98,8 @@ Loop::Loop(std::unique_ptr<Poller> poller, bool manual, std::uint64_t seed)
     : poller_(std::move(poller)),
       manual_(manual),
       manual_now_(TimePoint() + std::chrono::hours(1)),
-      random_(seed) {
+      random_(seed),
+      nap_(std::make_unique<Sleeper>()) {
   thread_ = StartThread("muster-io", [this] { Main(); });
 }
 
@@ -84,6 +108,7 @@ Loop::~Loop() {
     const Turn turn(*this);
     stopping_ = true;
     poller_->Wake();
+    nap_->Wake();
   }
   thread_.join();
   // A dropped task may own timers, so the containers must be whole while each is destroyed.
@@ -102,16 +127,55 @@ void Loop::Run(absl::FunctionRef<void()> work) {
   if (sleeping_until_ <= Now()) Drain();
   work();
   Drain();
-  if (const TimePoint next = NextWake(); next < sleeping_until_) {
-    sleeping_until_ = next;
-    poller_->Wake();
+  WakeIfNeeded();
+}
+
+void Loop::Request(absl::FunctionRef<void()> start, Latch& done) {
+  if (++requests_ >= kCrowd) {
+    Post(start);
+  } else {
+    bool borrowed = false;
+    Run([&] {
+      last_request_ = Now();
+      borrowed = lent_ && !std::exchange(borrowed_, true);
+      start();
+    });
+    if (borrowed) PollUntil(done);
+  }
+  done.Wait();
+  --requests_;
+}
+
+void Loop::PollUntil(Latch& done) {
+  // A slow signal handler on this thread would otherwise hold up every connection's heartbeats.
+  const SignalsBlocked blocked;
+  const TimePoint limit = Now() + kLoan;
+  for (;;) {
+    if (!done.IsOpen()) poller_->Wait(limit);
+    const Turn turn(*this);
+    poller_->Dispatch();
+    Drain();
+    borrowed_ = !done.IsOpen() && Now() < limit;
+    WakeIfNeeded();
+    if (!borrowed_) return;
+  }
+}
+
+void Loop::WakeIfNeeded() {
+  const TimePoint next = NextWake();
+  const bool sooner = next < sleeping_until_;
+  if (sooner) sleeping_until_ = next;
+  if (!lent_) {
+    if (sooner) poller_->Wake();
+  } else if (sooner || (!borrowed_ && !Idle())) {
+    nap_->Wake();
   }
 }
 
 void Loop::Post(Task task) {
   const std::lock_guard lock(posted_mutex_);
   posted_.push_back(std::move(task));
-  if (posted_.size() == 1 && !OnLoop()) poller_->Wake();
+  if (!std::exchange(draining_, true) && !OnLoop()) poller_->Wake();
 }
 
 TimePoint Loop::Now() const {
@@ -143,30 +207,40 @@ double Loop::RandomFraction() { return static_cast<double>(Random() >> 11) * 0x1
 void Loop::Main() {
   for (;;) {
     TimePoint until;
+    Poller* bed = nullptr;
     {
       const Turn turn(*this);
-      poller_->Dispatch();
+      {
+        const std::lock_guard lock(posted_mutex_);
+        draining_ = true;
+      }
+      if (!lent_) poller_->Dispatch();
       if (stopping_) return;
       Drain();
+      const TimePoint now = Now();
+      lent_ = borrowed_ || (now < last_request_ + kLoan && requests_ <= 1 && Idle());
       // An alarm that is no longer needed is kept: the next call's timers then need no wake-up.
-      if (sleeping_until_ <= Now()) sleeping_until_ = TimePoint::max();
-      until = sleeping_until_ = std::min(sleeping_until_, NextWake());
+      if (sleeping_until_ <= now) sleeping_until_ = TimePoint::max();
+      sleeping_until_ = std::min(sleeping_until_, NextWake());
+      until = lent_ ? std::min(sleeping_until_, now + kLoan) : sleeping_until_;
+      bed = lent_ ? nap_.get() : poller_.get();
     }
-    poller_->Wait(until);
+    bed->Wait(until);
   }
 }
 
 void Loop::Drain() {
   for (;;) {
+    const bool due = !timers_.empty() && timers_.begin()->first.first <= Now();
     std::vector<Task> tasks;
     {
       const std::lock_guard lock(posted_mutex_);
       tasks.swap(posted_);
+      draining_ = due || !tasks.empty();
+      if (!draining_) return;
     }
     for (Task& task : tasks) std::exchange(task, nullptr)();
-    if (!tasks.empty()) continue;
-    if (timers_.empty() || timers_.begin()->first.first > Now()) return;
-    std::move(timers_.extract(timers_.begin()).mapped())();
+    if (tasks.empty()) std::move(timers_.extract(timers_.begin()).mapped())();
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -51,6 +52,19 @@ class [[nodiscard]] Pending {
   Task cancel_;
 };
 
+// Holds a caller's thread until its call is over.
+class Latch {
+ public:
+  void Open();
+  bool IsOpen();
+  void Wait();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable opened_;
+  bool open_ = false;
+};
+
 // A lock, a thread and timers. Code is "on the loop" while it holds the lock: in a timer, a posted
 // task, a poller's event, or inside Run. Such code needs no other locking, must not block, and
 // never runs or destroys a user's callback. Run borrows the caller's thread, which saves a
@@ -67,6 +81,8 @@ class Loop {
     virtual void Dispatch() = 0;
     // From any thread: ends the current Wait, or else the next.
     virtual void Wake() = 0;
+    // On the loop: true if it may go unattended for a moment, since nothing urgent is expected.
+    virtual bool Quiet() const { return false; }
   };
 
   static std::shared_ptr<Loop> Create(std::unique_ptr<Poller> poller = nullptr);
@@ -78,6 +94,12 @@ class Loop {
 
   // From any thread: runs `work` on the loop now, and then the tasks that it posted.
   void Run(absl::FunctionRef<void()> work);
+  // Off the loop: runs `start` on the loop, and waits for `done`. For requests, which are short.
+  //
+  // A caller that asks again and again, alone, waits in the poller itself, and so needs no other
+  // thread. With many callers the loop's thread starts all their requests, in bursts, since taking
+  // turns at the lock would cost more than the requests do.
+  void Request(absl::FunctionRef<void()> start, Latch& done);
   // From any thread: runs `task` on the loop soon, in order. It never blocks on the loop's lock.
   void Post(Task task);
   // From any thread.
@@ -101,6 +123,9 @@ class Loop {
   bool OnLoop() const { return holder_.load() == std::this_thread::get_id(); }
   void Main();
   void Drain();
+  void PollUntil(Latch& done);
+  void WakeIfNeeded();
+  bool Idle() const { return parked_calls_ == 0 && poller_->Quiet(); }
   TimePoint NextWake() const;
 
   std::unique_ptr<Poller> poller_;
@@ -116,8 +141,15 @@ class Loop {
   int parked_calls_ = 0;
   bool stopping_ = false;
 
+  std::atomic<int> requests_{0};  // Under way.
+  TimePoint last_request_{};
+  std::unique_ptr<Poller> nap_;  // Where the thread sleeps while the poller is lent.
+  bool lent_ = false;            // The thread keeps out of the poller, for a caller to use.
+  bool borrowed_ = false;        // A caller is using it.
+
   std::mutex posted_mutex_;
   std::vector<Task> posted_;
+  bool draining_ = false;  // Somebody will look at posted_ before sleeping.
 
   std::thread thread_;
 };

@@ -18,8 +18,9 @@ using Request = absl::FunctionRef<Pending(const Client&, Done<T>)>;
 template <class T>
 absl::StatusOr<T> Block(const Store& store, Request<T> request) {
   const Client& client = Access::ClientOf(store);
-  return Await<T>(client.connection(),
-                  [&](Done<T> done) { return request(client, std::move(done)); });
+  return Await<T>(
+      client.connection(), [&](Done<T> done) { return request(client, std::move(done)); },
+      Blocking::kRequest);
 }
 
 template <class T>

@@ -7,7 +7,9 @@
 
 #include <deque>
 #include <mutex>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/base/dynamic_annotations.h"
 #include "core/status.h"
@@ -48,7 +50,7 @@ class Queue final : public core::Loop::Poller {
       Dispatch();
     }
     queue_.Shutdown();
-    while (queue_.Next(&tag_, &ok_)) {
+    for (Event event; queue_.Next(&event.tag, &event.ok);) {
     }
   }
 
@@ -60,27 +62,43 @@ class Queue final : public core::Loop::Poller {
     return new Completion(std::move(completion));
   }
 
+  // Counts something whose messages are urgent, for as long as the result is kept.
+  core::Pending Expect() {
+    ++expected_;
+    return core::Pending([this] { --expected_; });
+  }
+
+  bool Quiet() const override { return expected_ == 0; }
+
   void Wait(core::TimePoint until) override {
-    const gpr_timespec deadline =
+    gpr_timespec deadline =
         until == core::TimePoint::max() ? Never() : In(until - std::chrono::steady_clock::now());
     // gRPC's templates finish here what another thread began. The queue orders the two, but
     // ThreadSanitizer cannot see that in a gRPC that was built without it.
     ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
-    const auto status = queue_.AsyncNext(&tag_, &ok_, deadline);
+    Event event;
+    while (events_.size() < burst_ &&
+           queue_.AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+      events_.push_back(event);
+      deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    }
     ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();
-    if (status != grpc::CompletionQueue::GOT_EVENT) tag_ = nullptr;
   }
 
   void Dispatch() override {
-    void* tag = std::exchange(tag_, nullptr);
-    if (tag == &alarm_) {
-      const std::lock_guard lock(wake_mutex_);
-      waking_ = false;
-    } else if (tag != nullptr) {
-      --outstanding_;
-      const std::unique_ptr<Completion> completion(static_cast<Completion*>(tag));
-      (*completion)(ok_);
+    // Looking for a further event costs a system call, so it is done only under load.
+    burst_ = expected_ >= kBusy ? kLongestBurst : 1;
+    for (const Event& event : events_) {
+      if (event.tag == &alarm_) {
+        const std::lock_guard lock(wake_mutex_);
+        waking_ = false;
+      } else {
+        --outstanding_;
+        const std::unique_ptr<Completion> completion(static_cast<Completion*>(event.tag));
+        (*completion)(event.ok);
+      }
     }
+    events_.clear();
   }
 
   void Wake() override {
@@ -90,10 +108,18 @@ class Queue final : public core::Loop::Poller {
   }
 
  private:
+  struct Event {
+    void* tag = nullptr;
+    bool ok = false;
+  };
+  static constexpr int kBusy = 4;
+  static constexpr std::size_t kLongestBurst = 128;
+
   grpc::CompletionQueue queue_;
   int outstanding_ = 0;
-  void* tag_ = nullptr;
-  bool ok_ = false;
+  int expected_ = 0;
+  std::size_t burst_ = 1;
+  std::vector<Event> events_;
 
   std::mutex wake_mutex_;
   bool waking_ = false;
@@ -148,6 +174,8 @@ class TwoWayStream final : public Stream {
   template <class Open>
   TwoWayStream(Queue& queue, const Metadata& metadata, Handler handler, Open open)
       : state_(std::make_shared<State>(queue, std::move(handler))) {
+    // The other stream only ever answers heartbeats.
+    if (std::is_same_v<Request, wire::WatchRequest>) expected_ = queue.Expect();
     Attach(metadata, state_->context);
     state_->stream = open(&state_->context);
     state_->stream->StartCall(queue.Tag([state = state_](bool ok) {
@@ -212,12 +240,16 @@ class TwoWayStream final : public Stream {
   }
 
   std::shared_ptr<State> state_;
+  core::Pending expected_;
 };
 
 std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const TlsMaterial& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Deadlines and sizes are checked above, and nothing is compressed or traced.
+  arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   // Otherwise a new channel inherits an old one's connection, dead or backing off.
@@ -330,7 +362,7 @@ core::Pending Channel::Call(Method method, const Message& request, const Metadat
       send(impl_->auth, &stubs::Auth::Stub::PrepareAsyncAuthenticate);
       break;
   }
-  return core::Pending([call] {
+  return core::Pending([call, expected = impl_->queue.Expect()] {
     if (std::exchange(call->done, nullptr)) call->context.TryCancel();
   });
 }

@@ -94,13 +94,8 @@ core::Pending Tenure::Release(const CallOptions& call, Done<core::Nothing> done)
 
 // With no limit, because a store that comes back gives every lease its full TTL again.
 void Tenure::RevokeInBackground() {
-  core::Connection& connection = client_.connection();
-  if (std::exchange(revoking_, true) || connection.closed()) return;
-  const auto adoption = std::make_shared<std::uint64_t>();
-  *adoption = connection.Adopt(client_.Persistent().Revoke(
-      lease_.id, {}, [&connection, adoption](const absl::StatusOr<core::Nothing>& /*result*/) {
-        connection.Release(*adoption);
-      }));
+  if (std::exchange(revoking_, true) || client_.connection().closed()) return;
+  client_.Persistent().RevokeInBackground(lease_.id, {});
 }
 
 }  // namespace muster::recipes
