@@ -50,6 +50,7 @@ int JoinAsPaddleDoes(const Store& store, const std::string& job, int node, int n
   const std::string key = prefix + "/n" + std::to_string(node) + "/-1";
   const Store patient = store.WithRetry(
       {.attempt_timeout = 10min, .total_timeout = kForever, .delivery = Delivery::kAtLeastOnce});
+  patient.DeletePrefix(prefix).value();  // Each entrant clears what an earlier job left.
   for (;; std::this_thread::sleep_for(500ms)) {
     patient.Put(key, ValueOf(node)).value();
     // A transaction, so that the listing is one request as Paddle's is.
