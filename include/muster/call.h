@@ -33,24 +33,29 @@ struct RetryPolicy {
   int max_attempts = 0;  // 0: limited by time alone.
   Delivery delivery = Delivery::kExactlyOnce;
 
-  // Up to `attempts` tries, `pause` apart, however long that takes.
+  // Up to `attempts` tries, `pause` apart, however long that takes. With fewer than one, calls fail
+  // with InvalidArgument.
   static RetryPolicy Fixed(int attempts, Duration pause);
 };
 
 struct CallOptions {
-  // For the whole call. Unset: the policy's total_timeout for a request, no limit for a wait.
+  // For the whole call. Unset, a request has the policy's total_timeout, and a wait has no limit.
+  // The waits are the calls named Wait..., SyncPeers, Finish, Barrier, AllGather, Acquire,
+  // Campaign, Claim, Next, Drain, JobStore::Close, and Container's Stop and Kill. Zero is no poll:
+  // a call that needs the store fails without asking it.
   std::optional<Duration> timeout{};
   // Ends attempts, pauses and waits with Cancelled. It never undoes a write.
   std::stop_token stop{};
-  // Replaces the store's policy for this call.
+  // Replaces the store's whole policy for this call. A wait uses it for its first request only.
   std::optional<RetryPolicy> retry{};
 };
 
 // The completion of an asynchronous call. It runs exactly once, also after a stop or Close.
 //
-// All of a connection's callbacks run on one thread, one at a time, never inline and with no lock
-// held. They may make blocking calls, which delays other callbacks and nothing else. They must not
-// throw.
+// All of a connection's callbacks, those of every Subscribe... call too, run on its callback
+// thread: one at a time, never inline and with no lock held. They may make blocking calls, which
+// delays other callbacks and nothing else. They must not throw. In a forked child there is no such
+// thread: a Done gets FailedPrecondition inline, and a subscription gets that or no call.
 template <class T>
 using Done = absl::AnyInvocable<void(absl::StatusOr<T>) &&>;
 using StatusDone = absl::AnyInvocable<void(absl::Status) &&>;

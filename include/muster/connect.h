@@ -20,23 +20,24 @@ struct ConnectOptions {
   std::optional<TlsOptions> tls{};
   std::string user{};
   std::string password{};
-  std::string token{};  // For the embedded master. Other stores ignore it.
+  std::string token{};  // For the embedded master; others ignore it. MUSTER_TOKEN is not read.
 };
 
 //   etcd://a:2379,b:2379[/directory]   an etcd cluster
 //   [http://]host:port[/directory]     the embedded master
 //   memory://                          a new, empty store in this process
 //
-// It does not dial, so it fails only on a bad URL or options.
+// A directory puts every key under "/directory/"; keys lose a leading '/', and keep their dots. It
+// does not dial, so it fails only on a bad URL or options. Thread-safe.
 absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& options = {});
 
 struct JobStoreOptions {
-  // As for Connect. If empty, this node is the first of its job, and hosts on a free port with a
-  // fresh token.
-  std::string url{};
+  std::string url{};   // As for Connect. Required, unless `alone` or `first_node` is set.
   bool alone = false;  // The job has one node. With no URL it then uses no network at all.
-  // With no URL: where to listen. Empty is the address of the default route's interface.
-  std::string host{};
+  // With no URL: host on a free port, with a fresh token in place of connect.token.
+  bool first_node = false;
+  // Where the first node listens. Empty: the address of the default route's interface.
+  std::string listen_host{};
   ConnectOptions connect{};
   CallOptions call{};  // Bounds the wait for a name to resolve, and for the port to be free.
   // The job's id. With it, a node does not join a master that a node of another job hosts, and that
@@ -46,9 +47,11 @@ struct JobStoreOptions {
 
 // The store for one node of a job. Given an embedded master's URL, the node that has that address
 // hosts it, unless something answers there already; of several on one machine, one wins.
+// Thread-safe.
 //
-//   auto job_store = JobStore::Open({.url = "node0:29400"});
-//   auto master = Master::Create(job_store->store(), {..., .hosts_store = job_store->is_host()});
+//   auto job_store = JobStore::Open({.url = "node0:29400", .job = "j"});
+//   auto master = Master::Create(job_store->store(),
+//                                {.job = "j", .hosts_store = job_store->hosts_store()});
 //   ...
 //   job_store->Close();
 class JobStore {
@@ -57,18 +60,19 @@ class JobStore {
   // and with IsUnreachable if the name never resolves or the port stays in other use.
   static absl::StatusOr<JobStore> Open(const JobStoreOptions& options);
 
-  const Store& store() const { return store_; }
+  // A master that runs here lasts as long as the JobStore, not as long as this handle.
+  Store store() const { return store_; }
   // Whether the embedded master runs in this object. Destroying it then stops the master at once.
-  bool is_host() const { return server_.has_value(); }
+  bool hosts_store() const { return server_.has_value(); }
   // What other nodes connect with.
-  const std::string& url() const { return url_; }
-  const std::string& token() const { return token_; }
+  std::string url() const { return url_; }
+  std::string token() const { return token_; }
 
   // A shell command that runs `argv` with MUSTER_TOKEN set. Show it to the user; never log it.
   std::string JoinCommand(const std::vector<std::string>& argv) const;
 
-  // Closes the store. A host then waits until everyone else is done with it, as
-  // HttpStoreServer::Drain does.
+  // Closes the store, so leave first. A host then waits until everyone else is done with it, and
+  // fails, as HttpStoreServer::Drain does.
   absl::Status Close(const CallOptions& options = {});
 
  private:

@@ -20,7 +20,7 @@ namespace muster {
 
 using Environment = std::map<std::string, std::string>;
 
-// This process's variables.
+// This process's variables. Not while another thread sets them.
 Environment CurrentEnvironment();
 
 struct ExitStatus {
@@ -70,6 +70,16 @@ std::string_view ToString(ContainerState state);
 
 enum class LogStream { kStdout, kStderr };
 
+struct ReadLogOptions {
+  std::int64_t offset = 0;  // If negative, it counts from the end.
+  std::size_t max_bytes = std::size_t{1} << 20;
+};
+
+struct DescribeOptions {
+  bool with_env =
+      false;  // The spec's variables, which may be secrets. Inherited ones are never shown.
+};
+
 struct LogChunk {
   std::string text{};
   std::int64_t next_offset = 0;  // Pass it to ReadLog to go on.
@@ -114,20 +124,18 @@ class Container {
   absl::StatusOr<ExitStatus> Stop(const CallOptions& options = {});
   absl::StatusOr<ExitStatus> Kill(const CallOptions& options = {});
 
-  // Signals the worker's own process, not its group. FailedPrecondition unless it is running.
+  // Signals the worker's own process, not its group. FailedPrecondition unless it is running, and
+  // InvalidArgument for a number that is no signal.
   absl::Status Signal(int signal);
 
-  // Reads a stream's file from `offset`, which counts from the end if it is negative. Past the end
-  // there is no text. FailedPrecondition if the stream has no file, NotFound if it is not there
-  // yet.
-  absl::StatusOr<LogChunk> ReadLog(LogStream stream, std::int64_t offset = 0,
-                                   std::size_t max_bytes = 1 << 20) const;
+  // Reads part of a stream's file. Past the end there is no text. FailedPrecondition if the stream
+  // has no file, NotFound if it is not there yet.
+  absl::StatusOr<LogChunk> ReadLog(LogStream stream, const ReadLogOptions& options = {}) const;
   // The last lines that fit in `max_bytes`, or the end of one that does not. Fails as ReadLog does.
   absl::StatusOr<std::string> Tail(LogStream stream, std::size_t max_bytes = 4096) const;
 
-  // One line, such as `rank 3, pid 4242, failed with exit code 7: python3 train.py`. Variables may
-  // be secrets, so the spec's are shown only on request, and inherited ones never.
-  std::string Describe(bool with_env = false) const;
+  // One line, such as `rank 3, pid 4242, failed with exit code 7: python3 train.py`.
+  std::string Describe(const DescribeOptions& options = {}) const;
 
  private:
   class Impl;

@@ -15,7 +15,7 @@ namespace muster {
 struct Leader {
   std::string value{};
   std::string key{};
-  Revision token = 0;  // As its Hold::token.
+  Revision fencing_token = 0;  // As its Hold has.
 
   friend bool operator==(const Leader&, const Leader&) = default;
 };
@@ -34,6 +34,8 @@ class Leadership final : public Hold {
 
 // Candidates lead in the order they came, those of `etcdctl elect` with the same name included. A
 // copyable, thread-safe handle; each campaign is a candidate of its own.
+//
+// Its keys are under "<name>/", so give no lock or service the same name.
 class Election {
  public:
   // InvalidArgument for an empty name. It does not touch the store.
@@ -42,7 +44,7 @@ class Election {
   // Waits to lead, with `value` for observers to see. Fails, and withdraws, as Lock::Acquire does.
   absl::StatusOr<Leadership> Campaign(std::string_view value,
                                       const HoldOptions& options = {}) const;
-  // The same, but gives nothing if there is another candidate.
+  // The same, but gives std::nullopt, which is ok(), if there is another candidate.
   absl::StatusOr<std::optional<Leadership>> TryCampaign(std::string_view value,
                                                         const HoldOptions& options = {}) const;
 
@@ -52,7 +54,7 @@ class Election {
   absl::StatusOr<Leader> WaitForLeader(const CallOptions& options = {}) const;
 
   // Calls back with the present leader, and again when it or its value changes. A slow callback
-  // skips to the latest. It sits out outages; an error is the last call.
+  // skips to the latest. It sits out outages; an error is the last call. See Done for the thread.
   Subscription Subscribe(
       absl::AnyInvocable<void(absl::StatusOr<std::optional<Leader>>)> callback) const;
 

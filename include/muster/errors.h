@@ -1,11 +1,13 @@
-// Failures that call for a reaction of their own. Test with these, never by the message.
+// Failures that call for a reaction of their own. Test with these, never by the message. The
+// rendezvous has three more, in <muster/master.h>. All are thread-safe.
 #pragma once
 
 #include "absl/status/status.h"
 
 namespace muster {
 
-// The write may have happened, or may yet happen. Without this mark, a failed write did not apply.
+// The write may have happened, or may yet happen. Without this mark, a Store's write that failed
+// did not apply.
 bool IsOutcomeUnknown(const absl::Status& status);
 
 // The store gave no usable answer before the time (DeadlineExceeded) or the attempts (Unavailable)

@@ -43,7 +43,7 @@ struct EtcdOptions {
 
 // Fills what `options` leaves empty from ETCDCTL_ENDPOINTS, _CACERT, _CERT, _KEY, _USER ("name" or
 // "name:password"), _PASSWORD and _INSECURE_TRANSPORT. Fails on a value that is malformed or asks
-// for what muster does not do, and names the variable.
+// for what muster does not do, and names the variable. Not while another thread sets variables.
 absl::StatusOr<EtcdOptions> EtcdOptionsFromEnvironment(EtcdOptions options = {});
 
 struct MemberInfo {
@@ -65,29 +65,33 @@ struct EndpointStatus {
   std::vector<std::string> alarms{};  // "NOSPACE", "CORRUPT".
 };
 
-// A Store, plus what only etcd can do. It adds no state, so copying it to a Store is safe.
+// A Store, plus what only etcd can do, under the same rules for threads and failures. It adds no
+// state, so copying it to a Store is safe. Never assign another store to it through a Store&.
 class RetryingEtcdClient final : public Store {
  public:
-  // Checks the options and reads the TLS files. It does not dial: the first call does.
+  // Checks the options and reads the TLS files; the error names what is wrong. It does not dial:
+  // the first call does.
   static absl::StatusOr<RetryingEtcdClient> Create(EtcdOptions options);
 
-  RetryingEtcdClient WithPrefix(std::string_view prefix) const;
-  RetryingEtcdClient WithDirectory(std::string_view directory = "backends") const;
-  RetryingEtcdClient WithRetry(const RetryPolicy& policy) const;
+  [[nodiscard]] RetryingEtcdClient WithPrefix(std::string_view prefix) const;
+  [[nodiscard]] RetryingEtcdClient WithDirectory(std::string_view directory = "backends") const;
+  [[nodiscard]] RetryingEtcdClient WithRetry(const RetryPolicy& policy) const;
 
-  // The range as it was at `revision`, or IsCompacted.
+  // The range as it was at `revision`, which must be positive, or IsCompacted.
   absl::StatusOr<ListResult> ListAt(const KeyRange& range, Revision revision,
                                     const ListOptions& options = {}) const;
 
   // Discards the history before `revision`. If it is already gone, that is not an error.
   absl::Status Compact(Revision revision, const CallOptions& options = {}) const;
 
+  // The cluster as the member in use knows it.
   absl::StatusOr<std::vector<MemberInfo>> Members(const CallOptions& options = {}) const;
 
   // Asks every endpoint once, all at the same time, for the attempt timeout at most. An endpoint's
   // failure is in its own entry; the call fails only if it is stopped or the client is closed.
   absl::StatusOr<std::vector<EndpointStatus>> Health(const CallOptions& options = {}) const;
 
+  // The same without blocking, as Store's are.
   void ListAtAsync(const KeyRange& range, Revision revision, const ListOptions& options,
                    Done<ListResult> done) const;
   void CompactAsync(Revision revision, const CallOptions& options, StatusDone done) const;

@@ -34,6 +34,7 @@ class Hold {
   Hold(Hold&& other) noexcept;
   Hold& operator=(Hold&& other) noexcept;
   // Releases in the background. If the connection closes first, the key stays for up to a TTL.
+  // Not virtual: move a Leadership or an IndexClaim into a Hold, and never delete one as a Hold*.
   ~Hold();
 
   std::string key() const;
@@ -44,26 +45,27 @@ class Hold {
   // holder that has not yet heard of its loss.
   Condition fence() const;
   // Larger for each later holder, unless the store is reset: for fencing what is outside the store.
-  Revision token() const;
+  Revision fencing_token() const;
 
   State state() const;
   // OK until the hold is lost. Then what was noticed first: Aborted if the key was deleted or
   // replaced, IsLeaseLost, IsStoreReset, or Cancelled after Release or Store::Close.
   absl::Status why_lost() const;
-  // Stopped when the hold is lost; pass it as CallOptions::stop. A std::stop_callback on it must
-  // not block.
+  // Stopped when the hold is lost; pass it as CallOptions::stop. While the store is out of reach
+  // the hold is only in doubt and this is not stopped, although another may be the holder: guard
+  // writes with fence(), and pause other work at kInDoubt. A std::stop_callback on it must not
+  // block.
   std::stop_token lost() const;
-  // Calls back with the present state, and then with each change.
+  // Calls back with the present state, and then with each change. See Done for the thread.
   Subscription Subscribe(absl::AnyInvocable<void(State)> callback) const;
 
   // Removes the key; one that is already gone is not an error. The hold is lost even if this
   // fails, and the removal then goes on in the background.
   absl::Status Release(const CallOptions& options = {});
 
- protected:
-  const std::shared_ptr<recipes::HoldState>& shared_state() const { return state_; }
-
  private:
+  friend class IndexClaim;
+  friend class Leadership;
   friend class recipes::HoldState;
   explicit Hold(std::shared_ptr<recipes::HoldState> state);
 

@@ -21,8 +21,8 @@ struct HttpServerOptions {
   MemoryStoreOptions store{};
   // How long a connection may stay idle, take to send a request, or leave a reply unread.
   Duration request_timeout{30'000};
-  // Set if the server ends with this job. It then tells the nodes of other jobs to try again, and
-  // once Drain has begun, new nodes of this one too. See JobStoreOptions::job.
+  // For JobStore, which sets it: the server ends with this job. It then tells the nodes of other
+  // jobs to try again, and once Drain has begun, new nodes of this one too.
   std::string job{};
 };
 
@@ -30,7 +30,7 @@ struct HttpServerOptions {
 class HttpStoreServer {
  public:
   // AlreadyExists if the port is in use, FailedPrecondition if the address is not this machine's,
-  // and Unavailable if its name cannot be resolved.
+  // Unavailable if its name cannot be resolved, and InvalidArgument for a bad option.
   static absl::StatusOr<HttpStoreServer> Start(const HttpServerOptions& options);
 
   HttpStoreServer(HttpStoreServer&& other) noexcept;
@@ -43,7 +43,8 @@ class HttpStoreServer {
   std::string url() const;
 
   // Waits until every client is done: it has called Close, or it has no connection, no lease and
-  // has asked nothing for two seconds. The server goes on serving, also after a timeout or a stop.
+  // has asked nothing for two seconds. It fails with DeadlineExceeded or Cancelled if `options`
+  // ends the wait first. Either way the server goes on serving.
   absl::Status Drain(const CallOptions& options = {}) const;
 
  private:

@@ -22,9 +22,9 @@ enum class JobState { kPending, kRunning, kCompleted, kFailed };
 std::string_view ToString(JobState state);
 
 struct WorkerFailure {
-  std::string node{};  // Empty: the node that reports it.
-  int rank = 0;        // The worker's rank in the job, not its node's.
-  int exit_code = 0;
+  std::string node{};           // Empty: the node that reports it.
+  int rank = 0;                 // The worker's rank in the job, not its node's.
+  int exit_code = 0;            // 128 + N after signal N, as the launcher reports it.
   int signal = 0;               // Not 0 if a signal ended the worker.
   std::string stderr_tail{};    // The last 8 KiB are kept.
   std::int64_t generation = 0;  // Filled in when it is reported.
@@ -67,8 +67,10 @@ struct JobStatus {
   std::optional<WorkerFailure> last_failure{};
 };
 
-// These fail with NotFound if the store has no such job, and as Store's calls do. A damaged record
-// is DataLoss and one of a newer format FailedPrecondition; both errors name the key.
+// The calls below are thread-safe. They fail as Store's do, with InvalidArgument for an id that is
+// empty or over 255 bytes, and with NotFound if the store has no such job. A damaged record is
+// DataLoss and one of a newer format FailedPrecondition; both errors name the key.
+
 absl::StatusOr<JobStatus> GetJobStatus(const Store& store, std::string_view job,
                                        const CallOptions& options = {});
 
@@ -81,7 +83,7 @@ absl::Status StopJob(const Store& store, std::string_view job, std::string_view 
                      const CallOptions& options = {});
 
 // Calls back with the status, and again soon after it changes. NotFound is passed on while there is
-// no such job; any other error is the last call.
+// no such job; any other error is the last call. See Done for the thread.
 Subscription SubscribeToJob(const Store& store, std::string_view job,
                             absl::AnyInvocable<void(absl::StatusOr<JobStatus>)> callback);
 

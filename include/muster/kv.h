@@ -62,7 +62,8 @@ struct Query {
 };
 
 // A test in a transaction. Over a range it must hold for every key. An absent key, or an empty
-// range, has version and revisions 0 and fails every test of its value.
+// range, has version and revisions 0 and fails every test of its value. Commit refuses a `value`
+// or a `number` that does not go with the field.
 struct Condition {
   enum class Field { kValue, kVersion, kCreateRevision, kModRevision };
   enum class Relation { kEqual, kNotEqual, kLess, kGreater };
@@ -80,7 +81,7 @@ struct Condition {
   static Condition ModifiedAt(std::string_view key, Revision revision);
 };
 
-// A step in a transaction.
+// A step in a transaction. Commit refuses a value or a lease on any but a put.
 struct Op {
   enum class Kind { kRead, kPut, kDelete };
 

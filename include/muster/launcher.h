@@ -24,8 +24,9 @@ struct ConsoleOptions {
 };
 
 struct LaunchOptions {
-  // Its `address` is where other nodes reach this one's workers, and may be a name. Empty: the
-  // address of the interface that leads to `store_url`.
+  // Its `address` is where other nodes reach this one's workers, and may be a name; it has no port.
+  // Empty: the address of the interface that leads to `store_url`. Its `rejoin_timeout` is raised
+  // to grace_period + 10 s.
   MasterOptions node{};
   std::string store_url{};
   std::optional<int> node_rank{};
@@ -33,7 +34,7 @@ struct LaunchOptions {
 
   std::vector<std::string> argv{};     // "${local_rank}" in it is replaced.
   int workers = 1;                     // On this node, up to 1,024; other nodes may have more.
-  Environment env{};                   // On top of the inherited variables.
+  Environment env{};                   // On top of the inherited ones. The launcher's own win.
   std::vector<std::string> devices{};  // Shared out evenly, in FLAGS_selected_<device_kind>.
   std::string device_kind = "gpus";
   std::string role = "default";
@@ -47,8 +48,21 @@ struct LaunchOptions {
   Duration outage_limit{300'000};
   Duration grace_period{10'000};  // Between TERM and KILL.
 
-  // Told whom the node waits for, and then nothing when the wait is over. From any thread.
+  // Told whom the node waits for, on the callback thread; then std::nullopt, on Run's, when the
+  // wait is over.
   std::function<void(const std::optional<Progress>&)> on_progress{};
+};
+
+// Options from a command line and an environment, as the users of muster, torchrun, Paddle, Slurm
+// and Kubernetes write them. `words` are flags, an optional "--", and the workers' command. A flag
+// goes before a variable, and a variable before what the scheduler says. store_url is left empty if
+// no store is named. InvalidArgument names the flag or variable that is bad, unknown or has no
+// counterpart in muster; --help and --dry-run are refused too. Thread-safe.
+absl::StatusOr<LaunchOptions> ParseLaunchOptions(const std::vector<std::string>& words,
+                                                 const Environment& env);
+
+struct RunOptions {
+  std::stop_token stop{};  // Stops the workers, with their grace period, and leaves the job.
 };
 
 struct LaunchResult {
@@ -72,14 +86,18 @@ class Launcher {
   Launcher& operator=(Launcher&& other) noexcept;
   ~Launcher();  // Not during Run.
 
-  // Takes part in the job until it ends; a job that fails is a result, not an error. Call it once.
-  // However it returns, the workers are gone and the node has left. It fails as SyncPeers does, or:
-  //   Cancelled          `stop` or Kill
-  //   DeadlineExceeded   join_timeout or finish_timeout; IsUnreachable if the store is the cause
-  //   InvalidArgument    a node's address is of no use to the others
-  absl::StatusOr<LaunchResult> Run(std::stop_token stop = {});
+  // Takes part in the job until it ends; a job that fails is a result, not an error. On return the
+  // workers are gone. The node has left if the store could be reached; if not, its lease runs out.
+  // It fails as SyncPeers does, or:
+  //   Cancelled           a stop or Kill
+  //   DeadlineExceeded    join_timeout or finish_timeout; IsUnreachable if the store is the cause
+  //   InvalidArgument     a node's address is of no use to the others
+  //   FailedPrecondition  it was called before
+  //   Internal            a worker outlived SIGKILL, and is still there
+  absl::StatusOr<LaunchResult> Run(const RunOptions& options = {});
 
-  // As a stop of Run, but the workers get no grace period. It does not wait.
+  // As a stop of Run, but the workers get no grace period. It does not wait. Before Run, it makes
+  // Run fail with Cancelled.
   void Kill();
   // Passes a signal to the workers that are running, if any.
   void Signal(int signal);

@@ -14,18 +14,21 @@ namespace muster {
 // A fair lock: it goes to contenders in the order they asked. It excludes `etcdctl lock` of the
 // same name. A copyable, thread-safe handle; each call is a contender of its own, so a holder that
 // asks again waits for itself.
+//
+// Its keys are under "<name>/", so give no election or service the same name.
 class Lock {
  public:
   // InvalidArgument for an empty name. It does not touch the store.
   static absl::StatusOr<Lock> Create(const Store& store, std::string_view name);
 
-  // Waits for the lock. At the timeout it fails with DeadlineExceeded, naming who is ahead, and at
-  // a stop with Cancelled. A call that fails leaves the queue: before it returns if the store
-  // answers within a second, and otherwise in the background. A waiter whose lease is lost queues
-  // again.
+  // Waits for the lock, which is held for as long as the Hold is kept. At the timeout it fails with
+  // DeadlineExceeded, naming who is ahead, and at a stop with Cancelled. A call that fails leaves
+  // the queue: before it returns if the store answers within a second, and otherwise in the
+  // background. A waiter whose lease is lost queues again.
   absl::StatusOr<Hold> Acquire(const HoldOptions& options = {}) const;
 
-  // The same, but gives nothing if somebody else holds the lock or has asked first.
+  // The same, but gives std::nullopt, which is ok(), if somebody else holds the lock or has asked
+  // first. It is a request, not a wait.
   absl::StatusOr<std::optional<Hold>> TryAcquire(const HoldOptions& options = {}) const;
 
  private:

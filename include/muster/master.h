@@ -32,7 +32,7 @@ struct JobSize {
   int max_peers = 1;
 };
 
-// "4" or "2:8". The error quotes `text`.
+// "4" or "2:8". InvalidArgument quotes `text`.
 absl::StatusOr<JobSize> ParseJobSize(std::string_view text);
 
 // Orders the nodes that ask for no rank.
@@ -46,8 +46,8 @@ enum class RankOrder {
 struct MasterOptions {
   std::string job{};   // Required. Any bytes, up to 255.
   std::string name{};  // Likewise. Empty: the host's name, made unique.
-  int min_peers = 1;
-  int max_peers = 0;  // 0: min_peers. Up to 32,768.
+  int min_peers = 1;   // With only max_peers set, a job starts with whoever has come by last_call.
+  int max_peers = 0;   // 0: min_peers. Up to 32,768.
   // With fewer than max_peers, how long to wait after each newcomer for another.
   Duration last_call{10'000};
   // A node that has been silent for this long is dead.
@@ -63,6 +63,7 @@ struct MasterOptions {
   std::vector<std::string> expected{};  // The nodes' names, if known. Used to name absentees.
 };
 
+// A node of a job. The peers in a round are its members.
 struct Peer {
   std::string name{};
   int rank = 0;
@@ -128,17 +129,19 @@ struct Change {
   JobState job_state = JobState::kPending;  // kCompleted or kFailed with kJobEnded.
 };
 
-// One node's part in a job, on any Store. It has no thread of its own. Thread-safe.
+// One node's part in a job, on any Store. Every node has one: it is not the embedded master, which
+// is a store (HttpStoreServer). It has no thread of its own. Thread-safe; see Done for the thread
+// that its callbacks run on.
 //
 //   Create --> SyncPeers --> a round --> Finish, SetStatus --> Leave
 //                  ^            |
 //                  +-- Change --+
 //
-// Besides the errors named below, calls fail as Store's do. Those that take a Round fail with
-// InvalidArgument if it did not come from this Master.
+// Besides the errors named below, calls fail as Store's do. Those that take a Round go by its
+// generation and rank, and fail with InvalidArgument if this node never had them.
 class Master {
  public:
-  // Checks the options. It does not use the store.
+  // Checks the options: InvalidArgument names what is wrong. It does not use the store.
   static absl::StatusOr<Master> Create(const Store& store, MasterOptions options);
 
   Master(Master&& other) noexcept;
@@ -146,19 +149,22 @@ class Master {
   // Only stops the heartbeats, so peers see a death a TTL later. Leave tells them at once.
   ~Master();
 
-  const std::string& name() const;
+  std::string name() const;
 
   // Joins the next round, starts heartbeats, and waits for the round to close. All who return a
   // generation hold the same peers for it. If this node's round is still running, this ends it. A
   // node that finds the job full waits here as a spare. One caller at a time.
   //
-  // Once the store has been reached, its outages and a lost lease are ridden out. On any error the
-  // node has withdrawn, which may take up to 4 s past the timeout:
+  // Once the store has been reached, its outages and a lost lease are ridden out. A call that is
+  // refused at once (a bad value or rank; FailedPrecondition for a second caller) changes nothing.
+  // On any other error the node has withdrawn, which may take up to 4 s past the timeout:
   //   DeadlineExceeded     says who came and who is missing, unless IsUnreachable
   //   InvalidArgument      a rank out of range or asked for twice, or nodes that disagree
   //   ResourceExhausted    the peers' values are too large together
   //   IsJobEnded           it ended after this node came; after Leave, SyncPeers opens a new run
-  //   IsSuperseded
+  //   IsSuperseded         a newer node has this one's name
+  //   IsUnreachable        also with no timeout, if the store was never reached
+  //   Cancelled            a stop, Leave, or the store was closed
   absl::StatusOr<Round> SyncPeers(const SyncOptions& options = {});
 
   // What a rank-only sync left out. It works until this node syncs again, leaves or loses its
@@ -172,15 +178,15 @@ class Master {
   // Waits for the round to end, and returns at once if it has: no change slips between calls. An
   // outage of the store is no change; see lease_state.
   absl::StatusOr<Change> WaitForChange(const Round& round, const CallOptions& options = {}) const;
-  // The same by callback, which runs once at most. It gets an error if the store is closed.
-  Subscription OnChange(const Round& round,
-                        absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const;
+  // The same by callback, which runs once at most. It gets Cancelled if the store is closed.
+  Subscription SubscribeToChange(const Round& round,
+                                 absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const;
 
   // kInDoubt: the store has been silent for a TTL, so peers may take this node for dead, but the
   // round stands until the store says otherwise. kLost: the node holds no lease.
   Session::State lease_state() const;
   // Calls back with the present state, and then with each change.
-  Subscription OnLeaseState(absl::AnyInvocable<void(Session::State)> callback) const;
+  Subscription SubscribeToLeaseState(absl::AnyInvocable<void(Session::State)> callback) const;
 
   // The next three are fenced: once the round is over, they change nothing and fail with
   // IsRoundOver. When several nodes ask together, the first one's is recorded. Messages are cut at
@@ -197,16 +203,23 @@ class Master {
   // same. kRunning only sets the message, and kPending is InvalidArgument.
   absl::Status SetStatus(const Round& round, JobState state, std::string_view message = {},
                          const CallOptions& options = {});
+
+  // The record of this node's run until it leaves, even if a newer run has begun. Fails as
+  // GetJobStatus does.
   absl::StatusOr<JobStatus> GetStatus(const CallOptions& options = {}) const;
 
   // Says that this node's work is done, then waits as WaitForChange does. The job completes when
   // all members have said so. From here on, this node's leaving or death does not end the round.
+  // After a timeout or a stop it may already count as finished; calling again is safe.
   absl::StatusOr<Change> Finish(const Round& round, const CallOptions& options = {});
 
   // Wait until all members have made the same call; AllGather returns their values (up to 64 KiB
   // each) by rank. A name can be used again and again. They end with IsRoundOver as soon as the
   // round does, unless all had come. A timeout names who is missing; the node still counts as
-  // having come, and calling again resumes the wait.
+  // having come, and calling again resumes the wait, with the first value.
+  //
+  // The two share their names, of 1 to 255 bytes; use each from one thread at a time. They fail
+  // with ResourceExhausted if the values are too large together. A timeout may be overrun by 2 s.
   absl::Status Barrier(const Round& round, std::string_view name, const CallOptions& options = {});
   absl::StatusOr<std::vector<std::string>> AllGather(const Round& round, std::string_view name,
                                                      std::string_view value,

@@ -16,7 +16,7 @@ struct MemoryStoreOptions {
 };
 
 // A new, empty store, which lasts as long as its copies and views. It has etcd's default limits:
-// 128 steps in a transaction and 1.5 MiB in a request. It opens no socket.
+// 128 steps in a transaction and 1.5 MiB in a request. It opens no socket, and cannot fail.
 Store MakeMemoryStore(const MemoryStoreOptions& options = {});
 
 }  // namespace muster

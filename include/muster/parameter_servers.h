@@ -14,8 +14,8 @@ namespace muster {
 
 struct ParameterServer {
   int index = 0;
-  std::string address{};  // "host:port"
-  Revision token = 0;     // As its Hold::token: new after a restart, even at the same address.
+  std::string address{};       // "host:port"
+  Revision fencing_token = 0;  // As its Hold has: new after a restart, even at the same address.
 
   friend bool operator==(const ParameterServer&, const ParameterServer&) = default;
 };
@@ -40,6 +40,7 @@ class ParameterServers {
  public:
   explicit ParameterServers(Store store);
 
+  // Waits for somebody to put the count; muster never writes it.
   absl::StatusOr<int> WaitForCount(const CallOptions& options = {}) const;
 
   // Waits until every index below the count has a server, and lists those, in order and as they
@@ -48,7 +49,7 @@ class ParameterServers {
 
   // Calls back with each new complete listing, and not at all while one has a hole. A slow callback
   // skips to the latest. After an InvalidArgument it goes on, so that the key can be put right; any
-  // other error is the last call.
+  // other error is the last call. See Done for the thread.
   Subscription Subscribe(
       absl::AnyInvocable<void(absl::StatusOr<std::vector<ParameterServer>>)> callback) const;
 

@@ -53,7 +53,7 @@ class Registration {
 };
 
 // One service's instances, each stored as "<service>/<host:port>" = id. A copyable, thread-safe
-// handle.
+// handle. Give no lock or election the same name.
 class Registry {
  public:
   // InvalidArgument for an empty name. It does not touch the store.
@@ -73,7 +73,7 @@ class Registry {
                                                        const CallOptions& options = {}) const;
 
   // Calls back with the present listing, and again when it changes. A slow callback skips to the
-  // latest. It sits out outages; an error is the last call.
+  // latest. It sits out outages; an error is the last call. See Done for the thread.
   Subscription Subscribe(
       absl::AnyInvocable<void(absl::StatusOr<std::vector<ServiceInstance>>)> callback) const;
 

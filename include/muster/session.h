@@ -37,11 +37,12 @@ class Session {
   Lease lease() const;
   State state() const;
 
-  // Stopped when the session is lost; pass it as CallOptions::stop. A std::stop_callback on it must
-  // not block.
+  // Stopped when the session is lost, but not while it is in doubt, however long that lasts. Pass
+  // it as CallOptions::stop. A std::stop_callback on it runs on a thread of muster's, and must not
+  // block.
   std::stop_token lost() const;
 
-  // Calls back with the present state, and then with each change.
+  // Calls back with the present state, and then with each change. See Done for the thread.
   Subscription Subscribe(absl::AnyInvocable<void(State)> callback) const;
 
   // Revokes the lease. The session is lost even if that fails, and the lease then expires.

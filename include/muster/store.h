@@ -83,8 +83,10 @@ struct ConnectionState {
 // but not in a forked child (FailedPrecondition).
 //
 // Reads are linearizable. A call is retried until it succeeds, meets a permanent error, is stopped,
-// or runs out of time or attempts (IsUnreachable). A write applies once and its answer is true; a
-// write that fails did not apply, unless the error IsOutcomeUnknown.
+// or runs out of time or attempts (IsUnreachable). With the default Delivery a write applies once
+// and its answer is true. A write that fails did not apply, unless the error IsOutcomeUnknown. An
+// empty key, a request past the size limit or a bad policy is InvalidArgument. After a stop or
+// Close, calls fail with Cancelled.
 class Store {
  public:
   // A move copies, so that no handle is ever empty.
@@ -93,13 +95,15 @@ class Store {
 
   absl::StatusOr<GetResult> Get(std::string_view key, const GetOptions& options = {}) const;
 
-  // A large listing is fetched in pages, all at one revision.
+  // From etcd, a large listing is fetched in pages, all at one revision.
   absl::StatusOr<ListResult> List(const KeyRange& range, const ListOptions& options = {}) const;
   absl::StatusOr<ListResult> GetPrefix(std::string_view prefix,
                                        const ListOptions& options = {}) const;
 
   // Hands each key to `visit`, in key order and on the caller's thread, until it returns false.
-  // Holds one page at a time. Returns the revision that was read, or IsCompacted if it went away.
+  // With etcd it holds one page at a time; other stores send the whole range at once. Returns the
+  // revision that was read, or IsCompacted if it went away. On an error, some keys may have been
+  // visited.
   absl::StatusOr<Revision> Scan(const KeyRange& range, absl::AnyInvocable<bool(KeyValue)> visit,
                                 const ScanOptions& options = {}) const;
 
@@ -107,7 +111,8 @@ class Store {
   absl::StatusOr<WriteResult> Put(std::string_view key, std::string_view value,
                                   const PutOptions& options = {}) const;
 
-  // Deleting what is absent is not an error: the count is 0.
+  // Deleting what is absent is not an error: the count is 0. The empty prefix is every key of the
+  // view; in a directory, so are "/" and ".".
   absl::StatusOr<WriteResult> Delete(std::string_view key, const WriteOptions& options = {}) const;
   absl::StatusOr<WriteResult> DeletePrefix(std::string_view prefix,
                                            const WriteOptions& options = {}) const;
@@ -120,6 +125,8 @@ class Store {
                                            std::string_view desired,
                                            const PutOptions& options = {}) const;
 
+  // Conditions that do not hold are not an error: see TxnResult::succeeded. InvalidArgument for a
+  // transaction that breaks Txn's rules. `options.previous` applies to every step.
   absl::StatusOr<TxnResult> Commit(Txn txn, const WriteOptions& options = {}) const;
 
   // Nothing keeps this lease alive; a Session does. One granted by a call that failed just expires.
@@ -153,24 +160,30 @@ class Store {
   void TimeToLiveAsync(LeaseId id, const TimeToLiveOptions& options, Done<LeaseInfo> done) const;
   void RevokeLeaseAsync(LeaseId id, const CallOptions& options, StatusDone done) const;
 
-  // These return at once; errors come through the watch.
+  // These return at once; errors come through the watch. See Done for the callback's thread.
   Watcher Watch(KeyRange range, const WatchOptions& options = {}) const;
   Subscription Subscribe(const KeyRange& range, const WatchOptions& options,
                          WatchCallback callback) const;
 
+  // It asks the store nothing, and cannot fail.
   ConnectionState state() const;
   // Calls back with the present state, and again whenever the phase or the endpoint changes.
   Subscription SubscribeToState(absl::AnyInvocable<void(ConnectionState)> callback) const;
 
   // A view of the keys under `prefix`: it is put before every key, and taken off every result.
-  Store WithPrefix(std::string_view prefix) const;
-  // The view under "/<directory>/". Leading '.' and '/' are dropped from it and from keys.
-  Store WithDirectory(std::string_view directory = "backends") const;
-  Store WithRetry(const RetryPolicy& policy) const;
+  [[nodiscard]] Store WithPrefix(std::string_view prefix) const;
+  // The view under "/<directory>/". Leading '.' and '/' are dropped from it and from keys. An
+  // empty one gives the same view.
+  [[nodiscard]] Store WithDirectory(std::string_view directory = "backends") const;
+  // The same view under another policy.
+  [[nodiscard]] Store WithRetry(const RetryPolicy& policy) const;
 
   // Ends all pending work of every copy and view with Cancelled, removes this client's receipts
   // (waiting a second at most), and waits for the callbacks, unless called from one. Dropping the
-  // last handle does the same but never waits for the network: the receipts expire instead.
+  // last handle does the same but never waits for the network: the receipts expire instead. Every
+  // object made from a Store (a Watcher, Session, Master, Hold...) counts as a handle.
+  //
+  // Leases are not revoked, so their keys stay for up to a TTL: leave, release and close first.
   void Close() const;
 
  private:

@@ -1,10 +1,19 @@
+// Later versions compile the programs that this one does, if those keep to these rules:
+//
+// - Structs gain fields at the end. Use designated initialisers, and no structured bindings.
+// - Enums gain values. Give each switch a default.
+// - Functions gain overloads and defaulted parameters. Do not take their addresses.
+// - Namespaces inside muster are private, and so is the wording of errors and logs.
+// - An object that was moved from, other than a Store, may only be destroyed or assigned to.
+//
+// There is no promise of a stable ABI: build against the headers of the library that you link.
 #pragma once
 
 #include <string_view>
 
 namespace muster {
 
-// The library's version, as "major.minor.patch".
+// The library's version, as "major.minor.patch". It cannot fail. Thread-safe.
 std::string_view Version();
 
 }  // namespace muster

@@ -45,8 +45,8 @@ struct WatchOptions {
 // An error is the last call. See Done for the thread that this runs on.
 using WatchCallback = absl::AnyInvocable<void(absl::StatusOr<WatchUpdate>)>;
 
-// A watch to pull from. It reconnects without limit. Destruction cancels it.
-class Watcher {
+// A watch to pull from, on any thread. It reconnects without limit. Destruction cancels it.
+class [[nodiscard]] Watcher {
  public:
   Watcher(Watcher&& other) noexcept;
   Watcher& operator=(Watcher&& other) noexcept;

@@ -156,7 +156,8 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
   if (max_peers > kPeersWithinUsualLimit) RaiseDescriptorLimit();
   absl::StatusOr<JobStore> opened = JobStore::Open({.url = url.value_or(""),
                                                     .alone = max_peers == 1,
-                                                    .host = arguments_.Text("host"),
+                                                    .first_node = !url,
+                                                    .listen_host = arguments_.Text("host"),
                                                     .connect = ConnectFlags(arguments_),
                                                     .call = call_,
                                                     .job = JobFor(arguments_, url)});

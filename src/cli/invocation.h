@@ -35,7 +35,7 @@ class Invocation {
   // The store for a node of a job, which `command` joins. This process may host it, and if none is
   // named it does, and shows how the others join. Calling it again gives the same store.
   absl::StatusOr<Store> OpenJobStore(std::string_view command, int max_peers);
-  bool hosts_store() const { return job_store_ && job_store_->is_host(); }
+  bool hosts_store() const { return job_store_ && job_store_->hosts_store(); }
   // main calls this once the command has returned, so that its receipts leave the store. A host
   // goes on serving until the others are done.
   void CloseStore(int exit_code);

@@ -235,15 +235,16 @@ absl::StatusOr<int> RunLockedProgram(const Hold& hold, const LockedProgram& prog
 
   const bool at_terminal = tcgetpgrp(STDIN_FILENO) == getpgrp();
   std::atomic<bool> ended = false;
-  auto container = Container::Create({.argv = program.argv,
-                                      .env = {{"MUSTER_LOCK_KEY", hold.key()},
-                                              {"MUSTER_LOCK_TOKEN", std::to_string(hold.token())}},
-                                      .foreground = at_terminal,
-                                      .grace_period = kGracePeriod,
-                                      .on_exit = [&ended](ExitStatus /*status*/) {
-                                        ended = true;
-                                        sem_post(&news);
-                                      }});
+  auto container =
+      Container::Create({.argv = program.argv,
+                         .env = {{"MUSTER_LOCK_KEY", hold.key()},
+                                 {"MUSTER_LOCK_TOKEN", std::to_string(hold.fencing_token())}},
+                         .foreground = at_terminal,
+                         .grace_period = kGracePeriod,
+                         .on_exit = [&ended](ExitStatus /*status*/) {
+                           ended = true;
+                           sem_post(&news);
+                         }});
   if (!container.ok()) return container.status();
   if (const absl::Status started = container->Start(); !started.ok()) {
     return WithExitCode(started, absl::IsNotFound(started) ? kExitNotFound : kExitCannotRun);

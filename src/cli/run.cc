@@ -16,10 +16,10 @@
 #include "core/status.h"
 #include "core/worker.h"
 #include "launch/outlet.h"
+#include "launch/settings.h"
 #include "launch/spawn.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
-#include "muster/launch_settings.h"
 #include "muster/log.h"
 
 namespace muster::cli {
@@ -27,6 +27,8 @@ namespace muster::cli {
 Command RunCommand();
 
 namespace {
+
+using launch::LaunchSettings;
 
 constexpr int kExitCannotExecute = 126;
 constexpr int kExitNotFound = 127;
@@ -103,7 +105,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   if (!launcher.ok()) return launcher.status();
 
   signals.Attach(&*launcher);
-  const absl::StatusOr<LaunchResult> result = launcher->Run(signals.stop());
+  const absl::StatusOr<LaunchResult> result = launcher->Run({.stop = signals.stop()});
   signals.Attach(nullptr);
   if (!result.ok()) return result.status();
   if (result->exit_code != kExitDone) TellUnlessStuck(result->report, signals);
@@ -128,10 +130,10 @@ int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, Launche
 }
 
 absl::StatusOr<int> Run(Invocation& unparsed) {
-  std::vector<LaunchFlag> shared;
+  std::vector<launch::LaunchFlag> shared;
   for (const Option& option : SharedOptions()) shared.push_back({option.name, option.value});
   const absl::StatusOr<LaunchSettings> settings =
-      ParseLaunchSettings(unparsed.arguments().program, CurrentEnvironment(), shared);
+      launch::ParseLaunchSettings(unparsed.arguments().program, CurrentEnvironment(), shared);
   if (!settings.ok()) return settings.status();
   if (settings->help) return Print(CommandHelp(RunCommand()));
 
@@ -149,7 +151,7 @@ absl::StatusOr<int> Run(Invocation& unparsed) {
 
 Command RunCommand() {
   std::vector<Option> options;
-  for (const LaunchFlag& flag : LaunchFlags()) {
+  for (const launch::LaunchFlag& flag : launch::LaunchFlags()) {
     if (flag.name != "master") options.push_back({flag.name, flag.value, flag.help});
   }
   return {.name = "run",

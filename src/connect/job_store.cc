@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "connect/url.h"
+#include "core/access.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "http/dialer.h"
@@ -138,10 +139,14 @@ absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
   ConnectOptions connect = options.connect;
   Hosting server;
   if (url.empty()) {
+    // Otherwise an unset variable would leave every node waiting on a master of its own.
+    if (!options.first_node) {
+      return absl::InvalidArgumentError("no store is named: set url, alone or first_node");
+    }
     const absl::StatusOr<std::string> token = FreshToken();
     if (!token.ok()) return token.status();
     connect.token = *token;
-    std::string host = options.host.empty() ? http::OutwardAddress() : options.host;
+    std::string host = options.listen_host.empty() ? http::OutwardAddress() : options.listen_host;
     if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
     auto started =
         HttpStoreServer::Start({.listen = http::HostPort{host, 0}.ToString(), .token = *token});
@@ -159,7 +164,9 @@ absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
     if (!options.job.empty()) {
       store = http::MakeHttpStore(parsed.master, connect.token, connect.retry, options.job);
       if (!store.ok()) return store.status();
-      store = store->WithDirectory(parsed.directory);
+      store =
+          core::Access::MakeStore(core::Access::ConnectionOf(*store),
+                                  core::View().WithUrlDirectory(parsed.directory), connect.retry);
     }
     absl::StatusOr<Hosting> hosting = HostIfOurs(parsed.master, *store, options);
     if (!hosting.ok()) return hosting.status();

@@ -46,7 +46,11 @@ absl::Status CheckBranch(const std::vector<Op>& ops) {
   std::set<std::string_view> puts;
   for (const Op& op : ops) {
     if (absl::Status status = CheckRead(op.range, op.query); !status.ok()) return status;
-    if (op.kind != Op::Kind::kPut) continue;
+    if (op.kind != Op::Kind::kPut) {
+      if (op.value.empty() && op.lease == LeaseId::kNone) continue;
+      return absl::InvalidArgumentError("a step on " + Describe(op.range) +
+                                        " has a value or a lease, but is not a put");
+    }
     if (!IsSingleKey(op.range)) {
       return absl::InvalidArgumentError("a put takes one key, not " + Describe(op.range));
     }
@@ -115,6 +119,11 @@ absl::Status CheckTxn(const Txn& txn, std::size_t max_bytes) {
   }
   for (const Condition& condition : txn.when) {
     if (absl::Status status = CheckRead(condition.range, {}); !status.ok()) return status;
+    const bool by_value = condition.field == Condition::Field::kValue;
+    if (by_value ? condition.number != 0 : !condition.value.empty()) {
+      return absl::InvalidArgumentError("a condition on " + Describe(condition.range) +
+                                        " must use `value` with kValue, and otherwise `number`");
+    }
   }
   if (absl::Status status = CheckBranch(txn.then); !status.ok()) return status;
   return CheckBranch(txn.otherwise);

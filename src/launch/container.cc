@@ -243,26 +243,26 @@ absl::Status Container::Signal(int signal) {
   return absl::FailedPreconditionError("the worker is not running");
 }
 
-absl::StatusOr<LogChunk> Container::ReadLog(LogStream stream, std::int64_t offset,
-                                            std::size_t max_bytes) const {
+absl::StatusOr<LogChunk> Container::ReadLog(LogStream stream, const ReadLogOptions& options) const {
   const bool out = stream == LogStream::kStdout;
   const std::string& path = out ? impl_->spec.stdout_path : impl_->spec.stderr_path;
   if (path.empty()) {
     return absl::FailedPreconditionError(std::string(out ? "stdout" : "stderr") +
                                          " does not go to a file");
   }
-  return launch::ReadFilePart(path, offset, max_bytes);
+  return launch::ReadFilePart(path, options.offset, options.max_bytes);
 }
 
 absl::StatusOr<std::string> Container::Tail(LogStream stream, std::size_t max_bytes) const {
   // One byte more shows whether the first line is whole.
   const std::int64_t size = std::min<std::uint64_t>(max_bytes, INT64_MAX - 1) + 1;
-  const absl::StatusOr<LogChunk> end = ReadLog(stream, -size, size);
+  const absl::StatusOr<LogChunk> end =
+      ReadLog(stream, {.offset = -size, .max_bytes = static_cast<std::size_t>(size)});
   if (!end.ok()) return end.status();
   return std::string(launch::LastLines(end->text, max_bytes));
 }
 
-std::string Container::Describe(bool with_env) const {
+std::string Container::Describe(const DescribeOptions& options) const {
   const std::lock_guard lock(impl_->mutex);
   const ContainerSpec& spec = impl_->spec;
   const ProcessGroup* group = impl_->group.get();
@@ -273,7 +273,7 @@ std::string Container::Describe(bool with_env) const {
   line += ToString(StateOf(group, exit));
   if (exit && !exit->ok()) line += " with " + ToString(*exit);
   std::vector<std::string> words;
-  if (with_env) {
+  if (options.with_env) {
     for (const auto& [name, value] : spec.env) words.push_back(name + "=" + value);
   }
   words.insert(words.end(), spec.argv.begin(), spec.argv.end());

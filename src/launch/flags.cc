@@ -8,8 +8,7 @@
 #include "core/text.h"
 #include "launch/given.h"
 
-namespace muster {
-namespace launch {
+namespace muster::launch {
 namespace {
 
 struct Flag {
@@ -241,14 +240,12 @@ absl::Status ReadVariables(const Environment& env, Given& given) {
   return absl::OkStatus();
 }
 
-}  // namespace launch
-
 std::vector<LaunchFlag> LaunchFlags() {
   std::vector<LaunchFlag> flags;
-  for (const launch::Flag& flag : launch::kFlags) {
+  for (const Flag& flag : kFlags) {
     if (flag.help != nullptr) flags.push_back({flag.name, flag.value, flag.help});
   }
   return flags;
 }
 
-}  // namespace muster
+}  // namespace muster::launch

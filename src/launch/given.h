@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "muster/launch_settings.h"
+#include "launch/settings.h"
 
 namespace muster::launch {
 

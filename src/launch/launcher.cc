@@ -93,7 +93,7 @@ class Launcher::Impl {
     output_.emplace(options_);
     absl::StatusOr<LaunchResult> result;
     {
-      const Subscription lease = master_->OnLeaseState([this](Session::State state) {
+      const Subscription lease = master_->SubscribeToLeaseState([this](Session::State state) {
         Update([&] {
           const bool doubt = state == Session::State::kInDoubt;
           doubt_since_ = doubt ? std::optional(doubt_since_.value_or(Clock::now())) : std::nullopt;
@@ -239,11 +239,12 @@ class Launcher::Impl {
   Next Work(const Roster& roster) {
     const Round& round = roster.round;
     Update([&] { change_.reset(); });
-    const Subscription watch = master_->OnChange(round, [this](absl::StatusOr<Change> change) {
-      // At once, also in the middle of a grace period: another node may have this one's rank.
-      if (WasReplaced(change)) WithPod([](Pod& pod) { pod.Kill(); });
-      Update([&] { change_ = std::move(change); });
-    });
+    const Subscription watch =
+        master_->SubscribeToChange(round, [this](absl::StatusOr<Change> change) {
+          // At once, also in the middle of a grace period: another node may have this one's rank.
+          if (WasReplaced(change)) WithPod([](Pod& pod) { pod.Kill(); });
+          Update([&] { change_ = std::move(change); });
+        });
     StartPod(roster);
     Ending ending = WatchPod(round);
     absl::Status gone = EndPod(round, ending.change && WasReplaced(*ending.change));
@@ -417,7 +418,9 @@ Launcher::Launcher(Launcher&& other) noexcept = default;
 Launcher& Launcher::operator=(Launcher&& other) noexcept = default;
 Launcher::~Launcher() = default;
 
-absl::StatusOr<LaunchResult> Launcher::Run(std::stop_token stop) { return impl_->Run(stop); }
+absl::StatusOr<LaunchResult> Launcher::Run(const RunOptions& options) {
+  return impl_->Run(options.stop);
+}
 
 void Launcher::Kill() { impl_->Kill(); }
 

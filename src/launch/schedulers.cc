@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "launch/given.h"
 
-namespace muster {
+namespace muster::launch {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -98,7 +98,6 @@ absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list) {
   return core::WithContext(names.status(), "the host list " + core::Quote(list));
 }
 
-namespace launch {
 namespace {
 
 // Above the ports that Linux gives to outgoing connections.
@@ -187,5 +186,4 @@ absl::Status ReadScheduler(const Environment& env, Given& given) {
   return absl::OkStatus();
 }
 
-}  // namespace launch
-}  // namespace muster
+}  // namespace muster::launch

@@ -7,15 +7,12 @@
 #include "core/text.h"
 #include "launch/given.h"
 #include "launch/pod.h"
+#include "launch/settings.h"
 #include "launch/translate.h"
-#include "muster/launch_settings.h"
 
 namespace muster {
+namespace launch {
 namespace {
-
-using launch::Given;
-using launch::Origin;
-using launch::Value;
 
 // Copies settings into options. One that was not given is recorded with the option's default.
 class Reader {
@@ -78,7 +75,7 @@ absl::Status ReadNode(Given& given, LaunchOptions& options) {
     if (!options.node_rank) given.Erase("node-rank");
   }
   if (given.On("sort-ip")) node.order = RankOrder::kAddress;
-  node.expected = launch::SplitList(given.Text("expect"));
+  node.expected = SplitList(given.Text("expect"));
   node.job = "default";
   read.Word("master", options.store_url);
   read.Word("job", node.job);
@@ -104,8 +101,8 @@ absl::Status ReadDevices(const Given& given, const Environment& env, LaunchOptio
   if (devices->source == "--xpus" || devices->source == "--npus") {
     options.device_kind = devices->source.substr(2);
   }
-  options.devices = launch::SplitList(devices->text);
-  const auto visible = launch::SplitList(launch::Variable(env, "CUDA_VISIBLE_DEVICES"));
+  options.devices = SplitList(devices->text);
+  const auto visible = SplitList(Variable(env, "CUDA_VISIBLE_DEVICES"));
   if (visible.empty() || options.device_kind != "gpus") return absl::OkStatus();
   for (std::string& device : options.devices) {
     const auto place = std::find(visible.begin(), visible.end(), device);
@@ -117,13 +114,13 @@ absl::Status ReadDevices(const Given& given, const Environment& env, LaunchOptio
 
 absl::Status ReadWorkers(Given& given, LaunchOptions& options) {
   Reader read(given);
-  read.Integer("nproc-per-node", 1, launch::kMaxWorkers, options.workers);
+  read.Integer("nproc-per-node", 1, kMaxWorkers, options.workers);
   read.Word("role", options.role);
   read.Time("grace-period", options.grace_period);
   read.Word("log-dir", options.log_dir);
   read.Text("prefix", options.console.prefix);
-  for (const std::string& rank : launch::SplitList(given.Text("local-ranks-filter"))) {
-    read.Take(Value{rank, given.Find("local-ranks-filter")->source}.Integer(0, launch::kMaxWorkers),
+  for (const std::string& rank : SplitList(given.Text("local-ranks-filter"))) {
+    read.Take(Value{rank, given.Find("local-ranks-filter")->source}.Integer(0, kMaxWorkers),
               options.console.local_ranks.emplace_back());
   }
   // torchrun's bits: 1 is stdout and 2 stderr. With no log folder the console is all there is.
@@ -146,7 +143,7 @@ absl::Status ReadProgram(const Given& given, const Environment& env,
   }
   if (given.On("module") || (argv[0].ends_with(".py") && !given.On("no-python"))) {
     if (given.On("module")) argv.insert(argv.begin(), "-m");
-    const std::string python = launch::Variable(env, "PYTHON_EXEC");
+    const std::string python = Variable(env, "PYTHON_EXEC");
     argv.insert(argv.begin(), {python.empty() ? "python3" : python, "-u"});
   }
   return absl::OkStatus();
@@ -157,7 +154,7 @@ absl::Status ReadProgram(const Given& given, const Environment& env,
 absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string>& words,
                                                    const Environment& env,
                                                    const std::vector<LaunchFlag>& extra_flags) {
-  absl::StatusOr<launch::CommandLine> line = launch::ReadFlags(words, extra_flags);
+  absl::StatusOr<CommandLine> line = ReadFlags(words, extra_flags);
   if (!line.ok()) return line.status();
   if (line->help) return LaunchSettings{.help = true};
   Given& given = line->given;
@@ -166,10 +163,10 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
   absl::Status status;
   const bool nested = env.contains("MUSTER_GENERATION");
   if (!nested) {
-    status = launch::ReadVariables(env, given);
-    if (status.ok() && !given.On("standalone")) status = launch::ReadScheduler(env, given);
+    status = ReadVariables(env, given);
+    if (status.ok() && !given.On("standalone")) status = ReadScheduler(env, given);
   }
-  if (status.ok()) status = launch::Translate(env, given);
+  if (status.ok()) status = Translate(env, given);
   const bool alone = ParseJobSize(given.Text("nnodes")).value_or(JobSize{0, 0}).max_peers == 1;
   if (nested && alone) {
     given.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
@@ -178,7 +175,7 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
                                                             : line->extra.contains("endpoints") ||
                                                                   env.contains("ETCDCTL_ENDPOINTS");
   const Value* job = given.Find("job");
-  const std::string slurm_node = launch::Variable(env, "SLURM_NODEID");
+  const std::string slurm_node = Variable(env, "SLURM_NODEID");
   if (alone && job != nullptr && job->origin == Origin::kScheduler && !slurm_node.empty() &&
       slurm_node != "0") {
     // Each node of the allocation runs a job of its own.
@@ -209,6 +206,19 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
         {flag.name, given.Text(flag.name), value != nullptr ? value->source : "default"});
   }
   return result;
+}
+
+}  // namespace launch
+
+absl::StatusOr<LaunchOptions> ParseLaunchOptions(const std::vector<std::string>& words,
+                                                 const Environment& env) {
+  absl::StatusOr<launch::LaunchSettings> settings = launch::ParseLaunchSettings(words, env);
+  if (!settings.ok()) return settings.status();
+  if (settings->help || settings->dry_run) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(settings->help ? "--help" : "--dry-run", " works only with `muster run`"));
+  }
+  return std::move(settings->options);
 }
 
 }  // namespace muster

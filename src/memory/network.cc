@@ -39,7 +39,7 @@ Fate Network::DrawFate(Route& route, RequestKind kind) {
   return fate;
 }
 
-Fate Network::RandomFate(const Faults& faults) {
+Fate Network::RandomFate(const FaultRates& faults) {
   for (const auto& [probability, fault] : {std::pair(faults.refuse, Fault::kRefuse),
                                            std::pair(faults.lose_request, Fault::kLoseRequest),
                                            std::pair(faults.lose_reply, Fault::kLoseReply),
@@ -60,7 +60,7 @@ Duration Network::DrawDelay(const Route& route) {
   // Capped, so that a delay of kForever does not overflow the sum.
   constexpr Duration kLongest = kForever / 8;
   Duration total{};
-  for (const Faults* faults : {&route.faults, &std::as_const(*common_).faults}) {
+  for (const FaultRates* faults : {&route.faults, &std::as_const(*common_).faults}) {
     total += std::clamp(faults->delay, Duration::zero(), kLongest);
     total += UpTo(std::min(faults->jitter, kLongest));
   }

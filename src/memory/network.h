@@ -30,9 +30,9 @@ struct Route {
   enum class Flow { kOpen, kStalled, kPartitioned };
 
   Flow flow = Flow::kOpen;
-  Faults faults{};
+  FaultRates faults{};
   std::deque<std::pair<Fault, InjectOptions>> injected{};
-  Traffic traffic{};
+  SimulatedTraffic traffic{};
 };
 using RoutePtr = std::shared_ptr<Route>;
 
@@ -68,7 +68,7 @@ class Network {
     return probability > 0 && loop_.RandomFraction() < probability;
   }
   Duration UpTo(Duration most);
-  Fate RandomFate(const Faults& faults);
+  Fate RandomFate(const FaultRates& faults);
   void Arrive(RoutePtr route, core::Task arrive);
 
   core::Loop& loop_;

@@ -58,7 +58,7 @@ void SimulatedNetwork::Inject(Fault fault, const InjectOptions& options) const {
   handle_->simulation->loop->Run([&] { handle_->route->injected.emplace_back(fault, options); });
 }
 
-void SimulatedNetwork::SetFaults(const Faults& faults) const {
+void SimulatedNetwork::SetFaultRates(const FaultRates& faults) const {
   handle_->simulation->loop->Run([&] { handle_->route->faults = faults; });
 }
 
@@ -66,8 +66,8 @@ void SimulatedNetwork::Partition() const { handle_->SetFlow(Route::Flow::kPartit
 void SimulatedNetwork::Stall() const { handle_->SetFlow(Route::Flow::kStalled); }
 void SimulatedNetwork::Heal() const { handle_->SetFlow(Route::Flow::kOpen); }
 
-Traffic SimulatedNetwork::traffic() const {
-  Traffic traffic;
+SimulatedTraffic SimulatedNetwork::traffic() const {
+  SimulatedTraffic traffic;
   handle_->simulation->loop->Run([&] { traffic = handle_->route->traffic; });
   return traffic;
 }
@@ -78,7 +78,7 @@ SimulatedClient::SimulatedClient(Store store, SimulatedNetwork network)
 SimulatedStore::SimulatedStore(const SimulationOptions& options)
     : simulation_(std::make_shared<memory::Simulation>(options)) {}
 
-SimulatedClient SimulatedStore::Connect(const RetryPolicy& retry) const {
+SimulatedClient SimulatedStore::Connect(const SimulatedClientOptions& options) const {
   auto route = std::make_shared<Route>();
   auto connection =
       core::Connection::Create(simulation_->loop, memory::MakeBackend(simulation_->network, route));
@@ -87,7 +87,7 @@ SimulatedClient SimulatedStore::Connect(const RetryPolicy& retry) const {
     std::erase_if(simulation_->connections, [](const auto& weak) { return weak.expired(); });
     simulation_->connections.push_back(connection);
   }
-  return {core::Access::MakeStore(std::move(connection), {}, retry),
+  return {core::Access::MakeStore(std::move(connection), {}, options.retry),
           SimulatedNetwork(std::make_shared<RouteHandle>(RouteHandle{simulation_, route}))};
 }
 

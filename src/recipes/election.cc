@@ -22,8 +22,9 @@ std::optional<Leader> LeaderAmong(const core::KeyMap& keys, const std::string& n
     if (first == nullptr || kv.create_revision < first->create_revision) first = &kv;
   }
   if (first == nullptr) return std::nullopt;
-  return Leader{
-      .value = first->value, .key = name + "/" + first->key, .token = first->create_revision};
+  return Leader{.value = first->value,
+                .key = name + "/" + first->key,
+                .fencing_token = first->create_revision};
 }
 
 recipes::Reader<std::optional<Leader>> LeaderReader(const std::string& name) {
@@ -37,9 +38,9 @@ Leadership::Leadership(Hold hold) : Hold(std::move(hold)) {}
 absl::Status Leadership::Proclaim(std::string_view value, const CallOptions& options) const {
   if (state() != State::kLost) {
     // Exactly once, or a late attempt could undo a later proclamation.
-    const absl::StatusOr<TxnResult> result = shared_state()->store().Commit(
-        {.when = {fence()}, .then = {Op::Put(key(), value, lease().id)}},
-        {.delivery = Delivery::kExactlyOnce, .call = options});
+    const absl::StatusOr<TxnResult> result =
+        state_->store().Commit({.when = {fence()}, .then = {Op::Put(key(), value, lease().id)}},
+                               {.delivery = Delivery::kExactlyOnce, .call = options});
     if (!result.ok() || result->succeeded) return result.status();
   }
   return absl::AbortedError(core::Quote(key()) + " is no longer the leader");

@@ -62,7 +62,7 @@ Condition Hold::fence() const {
   return state_ ? state_->fence_ : Condition::CreatedAt("moved-from", -1);  // Never true.
 }
 
-Revision Hold::token() const { return state_ ? state_->token_ : 0; }
+Revision Hold::fencing_token() const { return state_ ? state_->token_ : 0; }
 
 Hold::State Hold::state() const {
   State state = State::kLost;
@@ -94,8 +94,10 @@ Subscription Hold::Subscribe(absl::AnyInvocable<void(State)> callback) const {
 
 absl::Status Hold::Release(const CallOptions& options) {
   if (!state_) return absl::OkStatus();
+  CallOptions call = options;
+  if (call.stop == lost()) call.stop = {};  // Releasing stops that token.
   const auto release = [&](Done<core::Nothing> done) {
-    return state_->tenure_->Release(options, std::move(done));
+    return state_->tenure_->Release(call, std::move(done));
   };
   return core::Await<core::Nothing>(state_->connection(), release).status();
 }

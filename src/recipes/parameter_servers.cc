@@ -134,7 +134,7 @@ class Claiming final : public recipes::Acquisition {
 
 IndexClaim::IndexClaim(Hold hold, int index) : Hold(std::move(hold)), index_(index) {
   // Another tool may put its own address there, which keeps the create revision.
-  shared_state()->set_fence(Condition::ModifiedAt(key(), token()));
+  state_->set_fence(Condition::ModifiedAt(key(), fencing_token()));
 }
 
 ParameterServers::ParameterServers(Store store) : store_(std::move(store)) {}

@@ -62,7 +62,7 @@ Master::Master(Master&& other) noexcept = default;
 Master& Master::operator=(Master&& other) noexcept = default;
 Master::~Master() = default;
 
-const std::string& Master::name() const { return impl_->node->options().name; }
+std::string Master::name() const { return impl_->node->options().name; }
 
 absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
   SyncOptions on_loop{.value = options.value,
@@ -98,8 +98,8 @@ absl::StatusOr<Change> Master::WaitForChange(const Round& round, const CallOptio
   return impl_->InRound<Change>(round, rendezvous::WaitForChange, options);
 }
 
-Subscription Master::OnChange(const Round& round,
-                              absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const {
+Subscription Master::SubscribeToChange(
+    const Round& round, absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const {
   using News = absl::StatusOr<Change>;
   return core::Subscribe<News>(impl_->store, std::move(callback), [&](core::Emitter<News> emit) {
     return impl_->StartInRound<Change>(
@@ -114,7 +114,8 @@ Session::State Master::lease_state() const {
   return state;
 }
 
-Subscription Master::OnLeaseState(absl::AnyInvocable<void(Session::State)> callback) const {
+Subscription Master::SubscribeToLeaseState(
+    absl::AnyInvocable<void(Session::State)> callback) const {
   return core::Subscribe<Session::State>(
       impl_->store, std::move(callback), [&](core::Emitter<Session::State> emit) {
         emit(impl_->node->lease_state());

@@ -76,7 +76,10 @@ void Read(Reader& in, State& state) {
   state.max_restarts = in.Int();
   state.retention_seconds = in.Number();
   state.events = in.Number();
-  state.cause.kind = in.Choice(Cause::Kind::kEnded);
+  // A cause that a later version adds is read as a restart.
+  const int cause = in.Int();
+  state.cause.kind =
+      cause > static_cast<int>(Cause::Kind::kEnded) ? Cause::Kind::kRestart : Cause::Kind(cause);
   state.cause.peer = in.Text(kMaxNameBytes);
   state.cause.detail = in.Text(kMaxMessageBytes);
   state.cause.token = in.Bits();

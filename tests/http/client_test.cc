@@ -217,7 +217,8 @@ TEST(JobStore, OfRacingNodesOneHostsAndServesUntilTheRestAreDone) {
     }
     std::vector<JobStore> nodes;
     for (auto& node : opening) nodes.push_back(node.get());
-    const auto guests = std::partition(nodes.begin(), nodes.end(), std::mem_fn(&JobStore::is_host));
+    const auto guests =
+        std::partition(nodes.begin(), nodes.end(), std::mem_fn(&JobStore::hosts_store));
     ASSERT_EQ(guests - nodes.begin(), 1);
     for (const JobStore& node : nodes) ASSERT_TRUE(node.store().Put("k", "").ok());
 
@@ -228,13 +229,14 @@ TEST(JobStore, OfRacingNodesOneHostsAndServesUntilTheRestAreDone) {
 }
 
 TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
-  const JobStore first = JobStore::Open({.host = "127.0.0.1"}).value();
-  EXPECT_TRUE(first.is_host());
-  EXPECT_NE(first.token(), JobStore::Open({.host = "127.0.0.1"}).value().token());
+  const JobStore first = JobStore::Open({.first_node = true, .listen_host = "127.0.0.1"}).value();
+  EXPECT_TRUE(first.hosts_store());
+  EXPECT_NE(first.token(),
+            JobStore::Open({.first_node = true, .listen_host = "127.0.0.1"}).value().token());
   EXPECT_TRUE(absl::IsUnauthenticated(Connect(first.url())->Get("k").status()));
   const JobStore second =
       JobStore::Open({.url = first.url(), .connect = {.token = first.token()}}).value();
-  EXPECT_FALSE(second.is_host());
+  EXPECT_FALSE(second.hosts_store());
   EXPECT_TRUE(second.store().Put("k", "v").ok());
 
   const std::string awkward = "it's $HOME `id` \"*\"\n;";
@@ -244,7 +246,7 @@ TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
 
   const JobStore alone = JobStore::Open({.alone = true}).value();
   EXPECT_EQ(alone.url(), "memory://");
-  EXPECT_FALSE(alone.is_host());
+  EXPECT_FALSE(alone.hosts_store());
   EXPECT_TRUE(absl::IsInvalidArgument(JobStore::Open({.url = "memory://"}).status()));
 }
 

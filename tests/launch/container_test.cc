@@ -161,12 +161,12 @@ TEST_F(ContainerTest, ReadsLogs) {
       Make({.argv = {"cat"}, .stdin_path = dir_.Write("in", "one\ntwo\nthree\n")});
   EXPECT_EQ(container.ReadLog(kOut).status().code(), StatusCode::kNotFound);
   ASSERT_TRUE(container.Start().ok() && container.Wait().ok());
-  const LogChunk first = container.ReadLog(kOut, 0, 5).value();
+  const LogChunk first = container.ReadLog(kOut, {.max_bytes = 5}).value();
   EXPECT_EQ(first.text, "one\nt");
-  EXPECT_EQ(container.ReadLog(kOut, first.next_offset)->text, "wo\nthree\n");
-  EXPECT_EQ(container.ReadLog(kOut, -3)->text, "ee\n");
-  EXPECT_EQ(container.ReadLog(kOut, INT64_MIN)->next_offset, 14);
-  EXPECT_EQ(container.ReadLog(kOut, 99)->text, "");
+  EXPECT_EQ(container.ReadLog(kOut, {.offset = first.next_offset})->text, "wo\nthree\n");
+  EXPECT_EQ(container.ReadLog(kOut, {.offset = -3})->text, "ee\n");
+  EXPECT_EQ(container.ReadLog(kOut, {.offset = INT64_MIN})->next_offset, 14);
+  EXPECT_EQ(container.ReadLog(kOut, {.offset = 99})->text, "");
   EXPECT_EQ(*container.Tail(kOut, 10), "two\nthree\n");
   EXPECT_EQ(*container.Tail(kOut, 9), "three\n");
   EXPECT_EQ(*container.Tail(kOut, 3), "ee\n");
@@ -178,7 +178,7 @@ TEST_F(ContainerTest, DescribesItselfOnOneLine) {
   Container container = Make({.argv = {"false", "a b", "c\nd"}, .rank = 3, .env = {{"KEY", "s3"}}});
   EXPECT_EQ(container.Describe(), R"(rank 3, not started: false 'a b' $'c\nd')");
   ASSERT_TRUE(container.Start().ok() && container.Wait().ok());
-  EXPECT_EQ(container.Describe(true),
+  EXPECT_EQ(container.Describe({.with_env = true}),
             "rank 3, pid " + std::to_string(container.pid()) +
                 R"(, failed with exit code 1: KEY=s3 false 'a b' $'c\nd')");
 }

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "muster/connect.h"
-#include "muster/launch_settings.h"
+#include "muster/launcher.h"
 #include "nodes.h"
 #include "support/etcd_cluster.h"
 #include "support/port.h"
@@ -128,9 +128,7 @@ TEST_F(Job, LoneRunsOnOneStoreAreSeparateJobsHoweverTheSizeIsWritten) {
     const Environment slurm = {{"SLURM_JOB_ID", "7"},         {"SLURM_NNODES", "2"},
                                {"SLURM_STEP_NUM_NODES", "2"}, {"SLURM_STEP_ID", "0"},
                                {"SLURM_NODEID", node},        {"SLURM_STEP_NODELIST", "n[1-2]"}};
-    return ParseLaunchSettings({"--nnodes", "1", "--nproc", "2", "true"}, slurm)
-        .value()
-        .options.node.job;
+    return ParseLaunchOptions({"--nnodes", "1", "--nproc", "2", "true"}, slurm).value().node.job;
   };
   EXPECT_NE(job_on_node("0"), job_on_node("1"));
 }

@@ -5,10 +5,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "launch/roster.h"
-#include "muster/launch_settings.h"
+#include "launch/settings.h"
 #include "support/temp_dir.h"
 
-namespace muster {
+namespace muster::launch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -231,5 +231,12 @@ TEST(Roster, LoopbackIsRefusedOnlyAcrossHosts) {
               testing::ContainsRegex("\"n1\" advertises \"localhost\", a loopback.*--host"));
 }
 
+TEST(Settings, TheLibraryRefusesFlagsThatOnlyTheCommandActsOn) {
+  EXPECT_EQ(ParseLaunchOptions({"--nproc", "3", "true"}, {}).value().workers, 3);
+  for (const char* flag : {"--help", "--dry-run"}) {
+    EXPECT_THAT(ParseLaunchOptions({flag, "true"}, {}).status().ToString(), HasSubstr(flag));
+  }
+}
+
 }  // namespace
-}  // namespace muster
+}  // namespace muster::launch

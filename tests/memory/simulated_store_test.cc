@@ -86,7 +86,7 @@ TEST_F(Simulated, ARefusalStaysTrueWhenAnEarlierAttemptArrivesLate) {
 }
 
 TEST_F(Simulated, AWriteThatWasGivenUpMayLandLater) {
-  client_.network().SetFaults({.delay = 3s});
+  client_.network().SetFaultRates({.delay = 3s});
   auto put = Parked([&] { return client_.Put("k", "v", {.call = {.timeout = 1s}}); });
   sim_.Advance(1s);
   EXPECT_TRUE(IsOutcomeUnknown(put.get().status()));
@@ -208,14 +208,14 @@ TEST_F(Simulated, AResetIsNoticedByWatchesSessionsAndWritesInDoubt) {
 std::string RunUnderFaults(std::uint64_t seed) {
   constexpr int kWrites = 200;
   const SimulatedStore sim({.seed = seed});
-  const SimulatedClient store = sim.Connect({.total_timeout = kForever});
-  sim.network().SetFaults({.refuse = 0.1,
-                           .lose_request = 0.1,
-                           .lose_reply = 0.1,
-                           .late_request = 0.1,
-                           .silent = 0.3,
-                           .delay = 1ms,
-                           .jitter = 50ms});
+  const SimulatedClient store = sim.Connect({.retry = {.total_timeout = kForever}});
+  sim.network().SetFaultRates({.refuse = 0.1,
+                               .lose_request = 0.1,
+                               .lose_reply = 0.1,
+                               .late_request = 0.1,
+                               .silent = 0.3,
+                               .delay = 1ms,
+                               .jitter = 50ms});
   const core::Client& client = core::Access::ClientOf(store);
   std::string trace;
   std::int64_t version = 0;
@@ -250,7 +250,7 @@ TEST(SimulatedFaults, ASeedFixesTheWholeRun) {
 
 TEST(SimulatedFaults, AClientOutlivesItsSimulationAndTheRealClockRuns) {
   const SimulatedClient client = SimulatedStore({.manual_clock = false}).Connect();
-  client.network().SetFaults({.delay = 2ms});
+  client.network().SetFaultRates({.delay = 2ms});
   EXPECT_TRUE(client.Put("k", "v").ok());
 }
 

@@ -175,7 +175,7 @@ TEST(RecipeProperty, LockAndIndicesStayExclusiveOnABadNetwork) {
     std::vector<std::future<IndexClaim>> clients;
     for (int i = 0; i < kClients; ++i) {
       const SimulatedClient client = sim.Connect();
-      client.network().SetFaults(
+      client.network().SetFaultRates(
           {.refuse = 0.1, .lose_request = 0.1, .lose_reply = 0.1, .late_request = 0.1});
       clients.push_back(InBackground([&, client] {
         const HoldOptions options{.ttl = 24h, .call = {.timeout = 12h}};

@@ -25,7 +25,7 @@ TEST_P(LockTest, UsesEtcdsLayoutAndReleases) {
   EXPECT_EQ(kv.key, absl::StrCat("job/", absl::Hex(static_cast<std::int64_t>(kv.lease))));
   EXPECT_EQ(hold.key(), kv.key);
   EXPECT_EQ(hold.lease().id, kv.lease);
-  EXPECT_EQ(hold.token(), kv.create_revision);
+  EXPECT_EQ(hold.fencing_token(), kv.create_revision);
   EXPECT_EQ(hold.state(), Hold::State::kAlive);
   EXPECT_TRUE(hold.why_lost().ok());
 
@@ -43,13 +43,13 @@ TEST_P(LockTest, GoesToWaitersInTheOrderTheyAsked) {
     waiters.push_back(InBackground([&, i] {
       const Hold hold = Must(lock_.Acquire(kHold));
       order.Add(i);
-      return hold.token();
+      return hold.fencing_token();
     }));
     ASSERT_TRUE(ComesTo(store_, "job/", i + 2));
   }
   EXPECT_THAT(order.all(), ElementsAre());
   ASSERT_TRUE(first.Release().ok());
-  Revision token = first.token();
+  Revision token = first.fencing_token();
   for (auto& waiter : waiters) {
     const Revision next = waiter.get();
     EXPECT_GT(next, std::exchange(token, next));
@@ -188,7 +188,7 @@ TEST_P(ElectionTest, ObserversFollowTheLeaderAndItsValue) {
   ASSERT_TRUE(ComesTo(store_, "chief/", 2));
   ASSERT_TRUE(first.Proclaim("a2").ok());
   ASSERT_TRUE(seen.LastBecomes("a2"));
-  EXPECT_EQ(Must(election_.GetLeader()), (Leader{"a2", first.key(), first.token()}));
+  EXPECT_EQ(Must(election_.GetLeader()), (Leader{"a2", first.key(), first.fencing_token()}));
   EXPECT_EQ(first.state(), Hold::State::kAlive);
 
   ASSERT_TRUE(first.Release().ok());

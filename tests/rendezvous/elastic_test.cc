@@ -111,7 +111,7 @@ TEST_P(Elastic, AChangeComesByWaitOrCallbackAndNeverSlips) {
   Sync({"a", "b"});
   const Round first = node("a").round;
   std::promise<Change> pushed;
-  const Subscription subscription = node("a").master.OnChange(
+  const Subscription subscription = node("a").master.SubscribeToChange(
       first, [&](absl::StatusOr<Change> change) { pushed.set_value(change.value()); });
   ASSERT_THAT(node("b").master.Leave(), IsOk());
   const Change change = pushed.get_future().get();

@@ -181,8 +181,8 @@ TEST_F(Simulated, InDoubtIsNotLost) {
   const SimulatedNetwork network = AddApart("b");
   Form({"a", "b"});
   std::vector<Session::State> states;
-  const Subscription subscription =
-      node("b").master.OnLeaseState([&](Session::State state) { states.push_back(state); });
+  const Subscription subscription = node("b").master.SubscribeToLeaseState(
+      [&](Session::State state) { states.push_back(state); });
   // The store keeps the lease, as etcd does through an election.
   const LeaseId lease = LeaseOf("b");
   network.Partition();

@@ -260,13 +260,13 @@ class Simulation {
     world_.calm = false;
     const double chance = 0.04 * world_.Below(4);
     for (Host& host : hosts_) {
-      host.client.network().SetFaults({.refuse = chance / 2,
-                                       .lose_request = chance / 2,
-                                       .lose_reply = chance,
-                                       .late_request = chance / 2,
-                                       .silent = 0.1,
-                                       .delay = 1ms,
-                                       .jitter = world_.UpTo(80ms)});
+      host.client.network().SetFaultRates({.refuse = chance / 2,
+                                           .lose_request = chance / 2,
+                                           .lose_reply = chance,
+                                           .late_request = chance / 2,
+                                           .silent = 0.1,
+                                           .delay = 1ms,
+                                           .jitter = world_.UpTo(80ms)});
     }
     for (int strikes = 1 + world_.Below(24); strikes > 0; --strikes) {
       Strike();
@@ -279,7 +279,7 @@ class Simulation {
     world_.calm = true;
     for (Host& host : hosts_) {
       host.client.network().Heal();
-      host.client.network().SetFaults({.delay = 1ms});
+      host.client.network().SetFaultRates({.delay = 1ms});
     }
     for (Duration waited{}; waited < kRecoveryLimit; waited += 500ms) {
       for (Host& host : hosts_) {

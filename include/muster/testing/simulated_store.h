@@ -43,7 +43,7 @@ struct InjectOptions {
 };
 
 // Lasting trouble. The chances, from 0 to 1, are for each request.
-struct Faults {
+struct FaultRates {
   double refuse = 0;
   double lose_request = 0;
   double lose_reply = 0;  // Also for each batch of a watch's events, which breaks its stream.
@@ -55,7 +55,7 @@ struct Faults {
   Duration jitter{0};
 };
 
-struct Traffic {
+struct SimulatedTraffic {
   std::int64_t requests = 0;  // Sent, with retries.
   std::int64_t events = 0;    // Sent to watches.
 };
@@ -66,8 +66,8 @@ class SimulatedNetwork {
  public:
   // Makes the next requests fail. Injected faults queue up, and go before random ones.
   void Inject(Fault fault, const InjectOptions& options = {}) const;
-  // Replaces the lasting trouble; SetFaults({}) ends it.
-  void SetFaults(const Faults& faults) const;
+  // Replaces the lasting trouble; SetFaultRates({}) ends it.
+  void SetFaultRates(const FaultRates& faults) const;
 
   // Breaks the connection, and refuses new requests. Those under way may still apply.
   void Partition() const;
@@ -76,7 +76,7 @@ class SimulatedNetwork {
   // Ends a partition or a stall. What was held arrives, even if the client has given up on it.
   void Heal() const;
 
-  Traffic traffic() const;
+  SimulatedTraffic traffic() const;
 
  private:
   friend class SimulatedClient;
@@ -89,7 +89,7 @@ class SimulatedNetwork {
 // One connection to a SimulatedStore. Copying it to a Store is safe.
 class SimulatedClient final : public Store {
  public:
-  const SimulatedNetwork& network() const { return network_; }
+  SimulatedNetwork network() const { return network_; }
 
  private:
   friend class SimulatedStore;
@@ -108,13 +108,17 @@ struct SimulationOptions {
   MemoryStoreOptions store{};
 };
 
+struct SimulatedClientOptions {
+  RetryPolicy retry{};
+};
+
 // A copyable, thread-safe handle. Its clients may outlive it.
 class SimulatedStore {
  public:
   explicit SimulatedStore(const SimulationOptions& options = {});
 
   // A connection of its own, as another process would have.
-  SimulatedClient Connect(const RetryPolicy& retry = {}) const;
+  SimulatedClient Connect(const SimulatedClientOptions& options = {}) const;
   // What all clients go through, those that connect later too.
   SimulatedNetwork network() const;
 

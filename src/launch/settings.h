@@ -1,5 +1,4 @@
-// A launcher's options from a command line and an environment, as the users of muster, torchrun,
-// Paddle, Slurm and Kubernetes write them.
+// ParseLaunchOptions, with what the command needs for its help and its dry run.
 #pragma once
 
 #include <map>
@@ -11,7 +10,7 @@
 #include "muster/container.h"
 #include "muster/launcher.h"
 
-namespace muster {
+namespace muster::launch {
 
 struct LaunchFlag {
   std::string name{};   // Without the leading dashes.
@@ -36,9 +35,6 @@ struct LaunchSettings {
   bool help = false;  // --help was given, and nothing else here is filled in.
 };
 
-// `words` are flags, an optional "--", and the workers' command. A flag goes before a variable, and
-// a variable before what the scheduler says. InvalidArgument names the flag or variable that is
-// bad, unknown, or has no counterpart in muster.
 absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string>& words,
                                                    const Environment& env,
                                                    const std::vector<LaunchFlag>& extra_flags = {});
@@ -47,4 +43,4 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
 // one.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list);
 
-}  // namespace muster
+}  // namespace muster::launch
