@@ -93,9 +93,12 @@ class Player {
   Condition SomeCondition() {
     Condition condition{.range = Range(),
                         .field = static_cast<Condition::Field>(Below(4)),
-                        .relation = static_cast<Condition::Relation>(Below(4)),
-                        .value = Value()};
-    condition.number = condition.field == Condition::Field::kVersion ? Below(3) : SomeRevision();
+                        .relation = static_cast<Condition::Relation>(Below(4))};
+    if (condition.field == Condition::Field::kValue) {
+      condition.value = Value();
+    } else {
+      condition.number = condition.field == Condition::Field::kVersion ? Below(3) : SomeRevision();
+    }
     return condition;
   }
 

@@ -453,5 +453,17 @@ TEST_P(Requests, ADirectoryViewDropsLeadingDotsAndSlashes) {
   EXPECT_EQ(backends.DeletePrefix("/a").value().deleted, 1);
 }
 
+TEST_P(Requests, FieldsThatDoNotFitAreRefused) {
+  const KeyRange key = KeyRange::Key("k");
+  for (const Txn& txn : {
+           Txn{.when = {{.range = key, .value = "x"}}},
+           Txn{.when = {{.range = key, .field = Condition::Field::kValue, .number = 1}}},
+           Txn{.then = {{.range = key, .value = "v"}}},
+           Txn{.otherwise = {{.kind = Op::Kind::kDelete, .range = key, .lease = LeaseId{1}}}},
+       }) {
+    EXPECT_TRUE(absl::IsInvalidArgument(store_.Commit(txn).status()));
+  }
+}
+
 }  // namespace
 }  // namespace muster::test

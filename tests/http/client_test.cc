@@ -228,6 +228,17 @@ TEST(JobStore, OfRacingNodesOneHostsAndServesUntilTheRestAreDone) {
   }
 }
 
+TEST(JobStore, AnEmptyUrlAloneIsRefused) {
+  EXPECT_TRUE(absl::IsInvalidArgument(JobStore::Open({.job = "j"}).status()));
+}
+
+TEST(JobStore, LaysOutADirectoryAsConnectDoes) {
+  const auto server = HttpStoreServer::Start({.listen = "127.0.0.1:0"}).value();
+  const std::string url = server.url() + "/.team";
+  ASSERT_TRUE(JobStore::Open({.url = url, .job = "j"})->store().Put(".k", "v").ok());
+  EXPECT_TRUE(Connect(url)->Get(".k").value().kv.has_value());
+}
+
 TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
   const JobStore first = JobStore::Open({.first_node = true, .listen_host = "127.0.0.1"}).value();
   EXPECT_TRUE(first.hosts_store());

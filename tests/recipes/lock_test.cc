@@ -29,7 +29,7 @@ TEST_P(LockTest, UsesEtcdsLayoutAndReleases) {
   EXPECT_EQ(hold.state(), Hold::State::kAlive);
   EXPECT_TRUE(hold.why_lost().ok());
 
-  EXPECT_TRUE(hold.Release().ok());
+  EXPECT_TRUE(hold.Release({.stop = hold.lost()}).ok());
   EXPECT_EQ(Must(store_.GetPrefix("job/")).count, 0);
   EXPECT_THAT(hold.why_lost(), IsError(StatusCode::kCancelled, "released"));
   EXPECT_TRUE(hold.Release().ok());
