@@ -1,0 +1,117 @@
+#include <gmock/gmock.h>
+
+#include <future>
+#include <list>
+#include <string>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_split.h"
+#include "muster/connect.h"
+#include "muster/master.h"
+#include "support/process.h"
+#include "support/test_etcd.h"
+
+namespace muster::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+TEST(Readme, ItsProgramRanksFourNodesOnEtcd) {
+  const TestEtcd etcd;
+  const std::vector<std::string> command = {DOCS_README_PATH, etcd.url()};
+  std::list<Process> nodes;
+  for (int i = 0; i < 4; ++i) nodes.emplace_back(command);
+  std::vector<std::string> printed;
+  for (Process& node : nodes) {
+    EXPECT_EQ(node.Wait(), 0) << node.err();
+    printed.push_back(node.out());
+  }
+  EXPECT_THAT(printed, testing::UnorderedElementsAre("rank 0 of 4\n", "rank 1 of 4\n",
+                                                     "rank 2 of 4\n", "rank 3 of 4\n"));
+  EXPECT_THAT(OutputOf(etcd.Etcdctl({"get", "--prefix", "--keys-only", etcd.prefix()})),
+              HasSubstr("/muster/v1/jobs/train7/state"));
+}
+
+// Every put under the test's prefix, as lines of a key and a value in hex.
+class History {
+ public:
+  // Without the directory in its URL, this client does not hide the others' receipts.
+  explicit History(const TestEtcd& etcd)
+      : store_(Connect("etcd://" + etcd.endpoints()[0]).value().WithPrefix(etcd.prefix())),
+        watcher_(store_.Watch(KeyRange::Prefix(""), {.after = store_.Get("x").value().revision})) {}
+
+  const std::string& ReadThrough(const std::string& part_of_key) {
+    for (bool seen = false; !seen;) {
+      const WatchUpdate update = watcher_.Next({.timeout = kPatience}).value();
+      for (const auto& [type, kv] : update.events) {
+        if (type != Event::Type::kPut) continue;
+        lines_ += absl::BytesToHexString(kv.key) + " " + absl::BytesToHexString(kv.value) + "\n";
+        seen |= kv.key.find(part_of_key) != std::string::npos;
+      }
+    }
+    return lines_;
+  }
+
+ private:
+  Store store_;
+  Watcher watcher_;
+  std::string lines_;
+};
+
+TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
+  const TestEtcd etcd;
+  History history(etcd);
+  const Store store = Connect(etcd.url()).value();
+  const auto node = [&](const char* name, int size) {
+    return Master::Create(store, {.job = "a/b", .name = name, .min_peers = size}).value();
+  };
+  const CallOptions call{.timeout = kPatience};
+  Master a = node("a", 2), b = node("b c", 2);
+
+  auto first = std::async([&] { return a.SyncPeers({.value = "va", .rank = 1, .call = call}); });
+  history.ReadThrough("/attendance");
+  const Round of_b = b.SyncPeers({.value = "vb", .call = call}).value();
+  const Round of_a = first.get().value();
+  EXPECT_TRUE(absl::IsInvalidArgument(node("odd", 3).SyncPeers({.call = call}).status()));
+  auto gathered = std::async([&] { return a.AllGather(of_a, "g", "ga", call); });
+  EXPECT_TRUE(b.AllGather(of_b, "g", "gb", call).ok());
+  EXPECT_TRUE(gathered.get().ok());
+  EXPECT_TRUE(a.Set(of_a, "k/1", "v").ok());
+  EXPECT_TRUE(a.SetStatus(of_a, JobState::kRunning, "epoch 3").ok());
+  auto finished = std::async([&] { return a.Finish(of_a, call); });
+  history.ReadThrough("/m-done/");
+  EXPECT_TRUE(b.ReportFailure(of_b, {.rank = 5, .exit_code = -1, .stderr_tail = "oops"}).ok());
+  EXPECT_TRUE(finished.get().ok());
+  auto newer = std::async([&] { return node("b c", 2).SyncPeers({.call = call}); });
+  history.ReadThrough("/taken/");
+  EXPECT_TRUE(StopJob(store, "a/b", "enough").ok());
+  EXPECT_TRUE(IsJobEnded(newer.get().status()));
+
+  const RunResult read =
+      test::Run({PYTHON_PATH, "-B", READ_KEYS_PATH}, {.input = history.ReadThrough("/end")});
+  ASSERT_EQ(read.exit_code, 0) << read;
+  const std::vector<std::string> lines = absl::StrSplit(read.out, '\n');
+  for (const char* pattern : {
+           "a%2Fb/state .*run=1, generation=1, phase=1, last sealed=1, .*seats=\\[[0-9]+, "
+           "[0-9]+\\]",
+           "/state .*max nodes=2, order=0, restarts=0, max restarts=3, retention=604800, events=2",
+           "/end .*phase=3, .*cause=8, peer='', detail='[^']*enough'",
+           "/m/a .*member of=0, .*rank=2, hosts store=0, address='', value='va'",
+           "/m/b%20c .*replaces=[1-9]",
+           "/roster/0+1 .*restarts=0, names=\\['b c', 'a'\\], values=\\['vb', 'va'\\]",
+           "/log/01 sequence=1, time=[0-9]{13}, generation=1, kind='round', peer=''",
+           "/first-failure node='b c', rank=5, exit code=-1, signal=0, stderr='oops', generation=1",
+           "/attendance generation=1, present=1, min nodes=2, max nodes=2, names=\\['a'\\]",
+           "/g/g/0/out error='', values=\\['gb', 'ga'\\]",
+           "/note message='epoch 3'",
+           "/state-refusals refusals=\\[\\(3, .*odd",
+           "/receipts/[0-9a-f]+/1 b'T'",
+       }) {
+    EXPECT_THAT(lines, testing::Contains(ContainsRegex(pattern))) << read.out;
+  }
+}
+
+}  // namespace
+}  // namespace muster::test
