@@ -9,6 +9,7 @@ add_library(muster_test_support STATIC
   port.cc
   process.cc
   relay.cc
+  relay_side.cc
   socket.cc
   temp_dir.cc
   test_etcd.cc)

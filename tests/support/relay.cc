@@ -1,14 +1,10 @@
 #include "support/relay.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
-#include <deque>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -19,6 +15,7 @@
 #include "support/eventually.h"
 #include "support/http2_splitter.h"
 #include "support/port.h"
+#include "support/relay_side.h"
 #include "support/socket.h"
 
 namespace muster::test {
@@ -27,78 +24,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
-constexpr std::size_t kMaxQueuedBytes = 16 << 20;  // Past this the sender is made to wait.
 constexpr std::size_t kGreetingBytes = 2048;
 constexpr milliseconds kBodyPatience{200};
-
-// One socket of a relayed connection, and what waits to be written to it.
-class Side {
- public:
-  explicit Side(Descriptor socket) : socket_(std::move(socket)) {
-    const int on = 1;
-    setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  }
-
-  int fd() const { return socket_.get(); }
-  bool open() const { return static_cast<bool>(socket_); }
-  bool full() const { return queued_bytes_ > kMaxQueuedBytes; }
-  std::optional<Clock::time_point> next_due() const {
-    return queue_.empty() ? std::nullopt : std::optional(queue_.front().due);
-  }
-
-  void Close() {
-    socket_ = Descriptor();
-    queue_.clear();
-    queued_bytes_ = 0;
-  }
-
-  void Reset() {
-    const linger abort{.l_onoff = 1, .l_linger = 0};
-    if (open()) setsockopt(fd(), SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
-    Close();
-  }
-
-  // Returns what has arrived. Closes at the end of input.
-  std::string Receive() {
-    std::array<char, 1 << 17> buffer;
-    const ssize_t size = recv(fd(), buffer.data(), buffer.size(), 0);
-    if (size > 0) return {buffer.data(), static_cast<std::size_t>(size)};
-    if (size == 0 || errno != EAGAIN) Close();
-    return {};
-  }
-
-  void Enqueue(std::string bytes, milliseconds delay) {
-    if (!open() || bytes.empty()) return;
-    queued_bytes_ += bytes.size();
-    queue_.push_back({Clock::now() + delay, std::move(bytes)});
-  }
-
-  // Sends what is due, and returns the number of bytes.
-  std::int64_t Flush() {
-    std::int64_t total = 0;
-    while (!queue_.empty() && queue_.front().due <= Clock::now()) {
-      std::string& bytes = queue_.front().bytes;
-      const ssize_t sent = send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-      if (sent < 0) {
-        if (errno != EAGAIN) Close();
-        break;
-      }
-      total += sent;
-      queued_bytes_ -= sent;
-      if (bytes.erase(0, sent).empty()) queue_.pop_front();
-    }
-    return total;
-  }
-
- private:
-  struct Chunk {
-    Clock::time_point due;
-    std::string bytes;
-  };
-  Descriptor socket_;
-  std::deque<Chunk> queue_;
-  std::size_t queued_bytes_ = 0;
-};
 
 struct Connection {
   enum class State { kRelaying, kHolding, kReleased };
@@ -113,7 +40,7 @@ struct Connection {
     return (!client.open() && !server.next_due()) || (!server.open() && !client.next_due());
   }
 
-  Side client, server;
+  RelaySide client, server;
   State state = State::kRelaying;
   Http2Splitter splitter{};
   std::string greeting{};       // The client's first bytes.
@@ -206,7 +133,7 @@ class Relay::Impl {
     std::vector<pollfd> polled = {{wake_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
     const Clock::time_point now = Clock::now();
     Clock::time_point wake_at = now + std::chrono::hours{1};
-    const auto watch = [&](const Side& side, const Side& other) {
+    const auto watch = [&](const RelaySide& side, const RelaySide& other) {
       short events = other.full() ? 0 : POLLIN;
       if (const auto due = side.next_due()) {
         if (*due <= now) events |= POLLOUT;
@@ -241,7 +168,7 @@ class Relay::Impl {
     Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!client) return;
     ++stats.connections;
-    connections.push_back({Side(std::move(client)), Side(StartConnecting(target_))});
+    connections.push_back({RelaySide(std::move(client)), RelaySide(StartConnecting(target_))});
   }
 
   std::optional<Fault::Kind> Fire(const std::string& request) {
@@ -337,7 +264,13 @@ Relay::~Relay() = default;
 const std::string& Relay::endpoint() const { return impl_->endpoint; }
 
 RelayStats Relay::stats() const {
-  return impl_->Control([&] { return impl_->stats; });
+  return impl_->Control([&] {
+    RelayStats stats = impl_->stats;
+    for (const Connection& connection : impl_->connections) {
+      stats.open_sockets += connection.client.open() + connection.server.open();
+    }
+    return stats;
+  });
 }
 
 void Relay::CutConnections() {

@@ -10,6 +10,7 @@ namespace muster::test {
 
 struct RelayStats {
   int connections = 0;      // Accepted so far.
+  int open_sockets = 0;     // Of the connections that it holds now.
   int streams = 0;          // HTTP/2 streams that clients opened, one for each gRPC call.
   int replies_dropped = 0;  // By DropNextReply.
   int requests_held = 0;    // By HoldNextRequest.
