@@ -1,6 +1,7 @@
 target_sources(muster PRIVATE
   client.cc
   connection.cc
+  fd.cc
   keys.cc
   leases.cc
   log.cc

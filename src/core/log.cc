@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/fd.h"
 #include "core/worker.h"
 
 namespace muster {
@@ -44,11 +44,7 @@ class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_m
   void sink_it_(const spdlog::details::log_msg& line) override {
     spdlog::memory_buf_t text;
     formatter_->format(line, text);
-    for (std::size_t done = 0; done < text.size();) {
-      const ssize_t written = write(STDERR_FILENO, text.data() + done, text.size() - done);
-      if (written < 0 && errno != EINTR) return;
-      if (written > 0) done += static_cast<std::size_t>(written);
-    }
+    core::WriteAll(STDERR_FILENO, {text.data(), text.size()});
   }
   void flush_() override {}
 };

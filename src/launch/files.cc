@@ -1,7 +1,6 @@
 #include "launch/files.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,10 +11,6 @@
 #include "core/text.h"
 
 namespace muster::launch {
-
-Fd::~Fd() {
-  if (fd_ >= 0) close(fd_);
-}
 
 absl::Status SystemError(int error, const std::string& what) {
   const bool exhausted = error == ENOMEM || error == EMFILE || error == ENFILE || error == EAGAIN ||
@@ -71,25 +66,10 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags) {
   return Duplicate(file.get());
 }
 
-int WriteAll(int fd, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(fd, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(written);
-    } else if (errno == EAGAIN) {
-      pollfd writable{.fd = fd, .events = POLLOUT, .revents = 0};
-      poll(&writable, 1, -1);
-    } else if (errno != EINTR) {
-      return errno;
-    }
-  }
-  return 0;
-}
-
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes) {
   const absl::StatusOr<Fd> file = OpenFile(path, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
-  const int error = WriteAll(file->get(), bytes);
+  const int error = core::WriteAll(file->get(), bytes);
   return error == 0 ? absl::OkStatus() : SystemError(error, "cannot write " + core::Quote(path));
 }
 

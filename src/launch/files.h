@@ -5,31 +5,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "absl/status/statusor.h"
+#include "core/fd.h"
 #include "muster/container.h"
 
 namespace muster::launch {
 
-// Owns a descriptor.
-class Fd {
- public:
-  Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
-  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Fd& operator=(Fd other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Fd();
-
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
-
- private:
-  int fd_ = -1;
-};
+using core::Fd;
 
 struct Pipe {
   Fd read{}, write{};
@@ -46,8 +29,6 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags);
 
 absl::Status MakeFolders(const std::string& path);
 
-// Returns 0 or an errno. It waits for a non-blocking descriptor too.
-int WriteAll(int fd, std::string_view bytes);
 // AlreadyExists rather than overwrite a file.
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes);
 

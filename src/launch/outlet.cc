@@ -42,7 +42,8 @@ struct Outlet::Queue {
   void Deliver(Destination& destination, std::string_view text) {
     while (!text.empty()) {
       const std::size_t size = PieceSize(destination, text);
-      if (const int error = WriteAll(destination.fd.get(), text.substr(0, size)); error != 0) {
+      if (const int error = core::WriteAll(destination.fd.get(), text.substr(0, size));
+          error != 0) {
         if (std::exchange(destination.failure_told, true)) return;
         const absl::Status status = SystemError(error, "cannot write to " + destination.name);
         return core::Log(LogLevel::kWarning, core::MessageOf(status) + "; output is being lost");

@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<OutputPump>> OutputPump::Start(Route console, std
 
 OutputPump::~OutputPump() {
   ending_.request_stop();
-  WriteAll(wake_.write.get(), "!");
+  core::WriteAll(wake_.write.get(), "!");
   thread_.join();
 }
 
