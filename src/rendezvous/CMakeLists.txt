@@ -18,6 +18,7 @@ target_sources(muster PRIVATE
   progress_feed.cc
   records.cc
   round_calls.cc
+  shared_keys.cc
   shortfall.cc
   transitions.cc
   wire.cc)
