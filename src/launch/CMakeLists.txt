@@ -2,6 +2,7 @@ target_sources(muster PRIVATE
   container.cc
   files.cc
   flags.cc
+  joiner.cc
   launcher.cc
   network.cc
   node_output.cc

@@ -8,13 +8,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "core/worker.h"
-#include "launch/network.h"
+#include "launch/files.h"
+#include "launch/joiner.h"
 #include "launch/node_output.h"
 #include "launch/pod.h"
 #include "launch/report.h"
@@ -27,16 +26,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using core::Later;
+using launch::kBriefCall;
 using launch::Pod;
 using launch::Roster;
 using Reason = Change::Reason;
 
-constexpr Duration kBriefCall{2'000};  // For a call that must not keep workers or an exit waiting.
 constexpr Duration kQuickExit{300};
 // When workers fail as they start, each gets to say why, and the restarts are no busy loop.
 constexpr Duration kShortestLife{100};
-constexpr Duration kNameLimit{60'000};
-constexpr Duration kKillLimit{10'000};
 constexpr Duration kStuckLimit{60'000};  // For a process that a driver will not let go.
 
 absl::Status CheckOptions(const LaunchOptions& options) {
@@ -89,7 +86,9 @@ class Launcher::Impl {
   absl::StatusOr<LaunchResult> Run(const std::stop_token& stop) {
     if (has_run_.exchange(true)) return absl::FailedPreconditionError("a Launcher runs only once");
     const std::stop_callback on_stop(stop, [this] { stop_.request_stop(); });
-    if (absl::Status ready = Prepare(); !ready.ok()) return ready;
+    absl::StatusOr<Master> master = joiner_.CreateMaster(store_);
+    if (!master.ok()) return master.status();
+    master_ = *std::move(master);
     output_.emplace(options_);
     absl::StatusOr<LaunchResult> result;
     {
@@ -137,37 +136,6 @@ class Launcher::Impl {
     changed_.notify_all();
   }
 
-  absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const {
-    auto address =
-        launch::AwaitName(host, std::min(options_.join_timeout, kNameLimit), stop_.get_token());
-    if (address.ok() || absl::IsCancelled(address.status())) return address;
-    return absl::InvalidArgumentError(
-        absl::StrCat(whose, " advertises ", core::Quote(host), ", which does not resolve (",
-                     address.status().message(), "); give it --host ADDRESS"));
-  }
-
-  absl::Status Prepare() {
-    MasterOptions node = options_.node;
-    const bool chosen = !node.address.empty();
-    if (!chosen) {
-      const bool alone = std::max(node.min_peers, node.max_peers) == 1;
-      node.address =
-          alone ? "127.0.0.1" : launch::AddressTowards(options_.store_url, stop_.get_token());
-    }
-    const absl::StatusOr<std::string> address = Resolve(node.address, "this node");
-    if (!address.ok()) return address.status();
-    card_ = {node.address, *address, chosen, launch::NetworkId()};
-    node.address = *address;
-    // Its place must outlast the time that its workers may take to stop.
-    node.rejoin_timeout =
-        std::max(node.rejoin_timeout,
-                 std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
-    absl::StatusOr<Master> master = Master::Create(store_, std::move(node));
-    if (!master.ok()) return master.status();
-    master_ = *std::move(master);
-    return absl::OkStatus();
-  }
-
   absl::StatusOr<LaunchResult> RunGenerations() {
     while (!stop_.stop_requested()) {
       const Next next = RunGeneration();
@@ -178,62 +146,36 @@ class Launcher::Impl {
   }
 
   Next RunGeneration() {
-    absl::StatusOr<launch::HeldPorts> ports =
-        launch::HoldFreePorts(options_.workers + 1, card_.ports);
-    if (!ports.ok()) return ports.status();
-    card_.ports = ports->numbers;
-    card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-    const absl::StatusOr<Round> round = Join();
-    if (IsJobEnded(round.status()) && pod_started_ == Clock::time_point()) {
-      core::Log(LogLevel::kWarning, "the job has ended without this node, which ran no workers");
-    }
-    if (IsJobEnded(round.status()))
-      return ReadResult(std::nullopt, core::MessageOf(round.status()));
-    if (!round.ok()) return WithLastFailure(round.status());
-
-    absl::StatusOr<Roster> roster = launch::ReadRoster(*round);
-    absl::Status usable = roster.status();
-    if (usable.ok()) {
-      usable =
-          Resolve(roster->nodes[0].host, "the node " + core::Quote(round->peers[0].name)).status();
-    }
-    if (absl::IsInvalidArgument(usable)) {
-      master_->SetStatus(*round, JobState::kFailed, core::MessageOf(usable), Call(kBriefCall))
-          .IgnoreError();
-    }
-    if (!usable.ok()) return usable;
-    ports->sockets.clear();
-    return Work(*roster);
-  }
-
-  // A job that never forms again would otherwise hide why it had to.
-  absl::Status WithLastFailure(const absl::Status& error) const {
+    const absl::StatusOr<Roster> roster = joiner_.Join(*master_);
+    if (roster.ok()) return Work(*roster);
+    const absl::Status& error = roster.status();
     const bool has_worked = pod_started_ != Clock::time_point();
-    if (!has_worked || !absl::IsDeadlineExceeded(error) || IsUnreachable(error)) return error;
-    const absl::StatusOr<JobStatus> status = master_->GetStatus(Call(kBriefCall));
-    if (!status.ok()) return error;
-    return core::WithMessage(error, core::MessageOf(error) + launch::UnsettledFailure(*status));
+    if (IsJobEnded(error)) {
+      if (!has_worked) {
+        core::Log(LogLevel::kWarning, "the job has ended without this node, which ran no workers");
+      }
+      return ReadResult(std::nullopt, core::MessageOf(error));
+    }
+    if (has_worked && absl::IsDeadlineExceeded(error) && !IsUnreachable(error)) {
+      return AfterFailingToFormAgain(error);
+    }
+    return error;
   }
 
-  // Gives up after join_timeout in which the node was no spare.
-  absl::StatusOr<Round> Join() {
-    std::atomic<bool> was_spare = false;
-    const SyncOptions sync{.value = Encode(card_, options_.value),
-                           .rank = options_.node_rank,
-                           .on_progress =
-                               [&](const Progress& progress) {
-                                 if (progress.spare) was_spare = true;
-                                 if (options_.on_progress) options_.on_progress(progress);
-                               },
-                           .call = Call(options_.join_timeout)};
-    absl::StatusOr<Round> round;
-    do {
-      was_spare = false;
-      round = master_->SyncPeers(sync);
-    } while (absl::IsDeadlineExceeded(round.status()) && !IsUnreachable(round.status()) &&
-             was_spare);
-    if (options_.on_progress) options_.on_progress(std::nullopt);
-    return round;
+  // The timeout alone would hide why the job had to form again.
+  Next AfterFailingToFormAgain(const absl::Status& timeout) const {
+    absl::StatusOr<JobStatus> status = master_->GetStatus(Call(kBriefCall));
+    if (!status.ok()) return timeout;
+    const std::string failure = launch::UnsettledFailure(*status);
+    if (failure.empty() || !joiner_.MissesOnlyFinishedNodes(*status)) {
+      return core::WithMessage(timeout, core::MessageOf(timeout) + failure);
+    }
+    // No restart is to be had, which comes to the same as having none left.
+    status->state = JobState::kFailed;
+    status->max_restarts = status->restarts;
+    status->message = "it cannot restart without the nodes that had finished and left: " +
+                      core::MessageOf(timeout);
+    return std::optional(launch::ResultOf(*status));
   }
 
   Next Work(const Roster& roster) {
@@ -385,7 +327,7 @@ class Launcher::Impl {
   const LaunchOptions options_;
   std::atomic<bool> has_run_ = false;
   std::stop_source stop_, kill_;
-  launch::NodeCard card_;
+  launch::Joiner joiner_{options_, stop_.get_token()};
   std::optional<Master> master_;
   std::optional<launch::NodeOutput> output_;
 

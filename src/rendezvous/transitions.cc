@@ -100,6 +100,7 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
   Txn txn = Transition(from, std::move(to));
   txn.then.push_back(std::move(put));
   txn.then.push_back(Op::Delete(KeyRange::Key(kTicketKey)));
+  txn.then.push_back(Op::Delete(KeyRange::Prefix(kFinishedPrefix)));
   if (none_counts) txn.then.push_back(Op::Delete(KeyRange::Key(FirstFailureKey(from.run))));
   if (other_job) txn.then.push_back(Op::Delete(KeyRange::Key(LastFailureKey(from.run))));
 
@@ -119,12 +120,13 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
   return txn;
 }
 
+// Who had finished stays on record until the next seal, as the roster does.
 Txn Reopen(const State& from, Cause cause) {
   State to = from;
   to.phase = Phase::kOpen;
   to.generation = from.generation + 1;
   to.cause = std::move(cause);
-  return Open(from, std::move(to));
+  return Transition(from, std::move(to));
 }
 
 Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int max_restarts) {
@@ -146,6 +148,8 @@ Txn End(const State& from, Phase phase, Cause cause) {
   txn.then.push_back(Op::Put(RunEndKey(from.run), txn.then.front().value, from.lease));
   // The next run gets a chair from its own nodes, with their options.
   txn.then.push_back(Op::Delete(KeyRange::Key(kChairKey)));
+  // The end shuts out the nodes that these marks did, and names may be new in every run.
+  txn.then.push_back(Op::Delete(KeyRange::Prefix(TakenKey(""))));
   return txn;
 }
 

@@ -140,13 +140,41 @@ TEST_F(Job, AStopDuringTheLastAttemptIsNotAnOldWorkersFailure) {
   EXPECT_EQ(node.Wait(), 1);
 }
 
-TEST_F(Job, AJobThatCannotFormAgainShowsTheFailureThatEndedIt) {
-  Process& failing = Join("a", "--nnodes 2 --timeout 8", "hold; echo boom >&2; exit 7");
-  Process& done = Join("b", "--nnodes 2 --finish-timeout 100ms", "true");
+TEST_F(Job, AFailureAfterAFinishedNodeHasLeftGivesTheWorkersCode) {
+  const std::string flags = "--nnodes 3 --timeout 8";
+  Process& failing = Join("a", flags, "hold; echo boom >&2; exit 7");
+  Process& other = Join("b", flags, "await never");
+  Process& done = Join("c", "--nnodes 3 --finish-timeout 1s", "true");
   ASSERT_TRUE(done.Wait().has_value());
+  Touch("go");
+  for (Process* node : {&failing, &other}) {
+    EXPECT_EQ(node->Wait(), 7);
+    EXPECT_THAT(node->err(), HasSubstr("had finished and left"));
+    EXPECT_THAT(node->err(), HasSubstr("exit code 7\n  | boom"));
+  }
+}
+
+TEST_F(Job, AFailureBesideALostNodeIsShownButIsNotTheResult) {
+  Process& failing = Join("a", "--nnodes 3 --timeout 8", "hold; echo boom >&2; exit 7");
+  Process& lost = Join("b", "--nnodes 3 --ttl 10m", "await never");
+  Process& done = Join("c", "--nnodes 3 --finish-timeout 1s", "true");
+  ASSERT_TRUE(done.Wait().has_value());
+  lost.Signal(SIGKILL);
   Touch("go");
   EXPECT_EQ(failing.Wait(), 124);
   EXPECT_THAT(failing.err(), HasSubstr("exit code 7\n  | boom"));
+}
+
+TEST_F(Job, ARunLeavesNoMarkOfTheNamesThatWereTakenOver) {
+  const auto marks = [&] { return store_.GetPrefix("/muster/v1/jobs/j/taken/").value().count; };
+  Join("a", "", "hold");
+  Holder(1, 0);
+  Process& newer = Join("a", "", "hold");
+  Holder(2, 0);
+  EXPECT_EQ(marks(), 1);
+  Touch("go");
+  EXPECT_EQ(newer.Wait(), 0);
+  EXPECT_EQ(marks(), 0);
 }
 
 TEST_F(Job, AHostsJoinTimeoutDoesNotEndItsServing) {

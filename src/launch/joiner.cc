@@ -1,0 +1,109 @@
+#include "launch/joiner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "launch/network.h"
+#include "muster/errors.h"
+
+namespace muster::launch {
+namespace {
+
+constexpr Duration kNameLimit{60'000};
+constexpr Duration kKillLimit{10'000};
+
+}  // namespace
+
+Joiner::Joiner(const LaunchOptions& options, std::stop_token stop)
+    : options_(options), stop_(std::move(stop)) {}
+
+absl::StatusOr<std::string> Joiner::Resolve(const std::string& host,
+                                            const std::string& whose) const {
+  auto address = AwaitName(host, std::min(options_.join_timeout, kNameLimit), stop_);
+  if (address.ok() || absl::IsCancelled(address.status())) return address;
+  return absl::InvalidArgumentError(
+      absl::StrCat(whose, " advertises ", core::Quote(host), ", which does not resolve (",
+                   address.status().message(), "); give it --host ADDRESS"));
+}
+
+absl::StatusOr<Master> Joiner::CreateMaster(const Store& store) {
+  MasterOptions node = options_.node;
+  const bool chosen = !node.address.empty();
+  if (!chosen) {
+    const bool alone = std::max(node.min_peers, node.max_peers) == 1;
+    node.address = alone ? "127.0.0.1" : AddressTowards(options_.store_url, stop_);
+  }
+  const absl::StatusOr<std::string> address = Resolve(node.address, "this node");
+  if (!address.ok()) return address.status();
+  card_ = {node.address, *address, chosen, NetworkId()};
+  node.address = *address;
+  // Its place must outlast the time that its workers may take to stop.
+  node.rejoin_timeout =
+      std::max(node.rejoin_timeout,
+               std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
+  return Master::Create(store, std::move(node));
+}
+
+absl::StatusOr<Roster> Joiner::Join(Master& master) {
+  // Held until the workers are about to start.
+  const absl::StatusOr<HeldPorts> ports = HoldFreePorts(options_.workers + 1, card_.ports);
+  if (!ports.ok()) return ports.status();
+  card_.ports = ports->numbers;
+  card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
+  const absl::StatusOr<Round> round = Sync(master);
+  if (!round.ok()) return round.status();
+
+  absl::StatusOr<Roster> roster = ReadRoster(*round);
+  absl::Status usable = roster.status();
+  if (usable.ok()) {
+    usable =
+        Resolve(roster->nodes[0].host, "the node " + core::Quote(round->peers[0].name)).status();
+  }
+  if (absl::IsInvalidArgument(usable)) {
+    master
+        .SetStatus(*round, JobState::kFailed, core::MessageOf(usable),
+                   {.timeout = kBriefCall, .stop = stop_})
+        .IgnoreError();
+  }
+  if (!usable.ok()) return usable;
+  return roster;
+}
+
+absl::StatusOr<Round> Joiner::Sync(Master& master) {
+  // on_progress runs only within SyncPeers, so what it writes needs no lock.
+  bool was_spare = false;
+  progress_ = {};
+  const SyncOptions sync{.value = Encode(card_, options_.value),
+                         .rank = options_.node_rank,
+                         .on_progress =
+                             [&](const Progress& progress) {
+                               was_spare |= progress.spare;
+                               progress_ = progress;
+                               if (options_.on_progress) options_.on_progress(progress);
+                             },
+                         .call = {.timeout = options_.join_timeout, .stop = stop_}};
+  absl::StatusOr<Round> round;
+  do {
+    was_spare = false;
+    round = master.SyncPeers(sync);
+  } while (absl::IsDeadlineExceeded(round.status()) && !IsUnreachable(round.status()) && was_spare);
+  if (options_.on_progress) options_.on_progress(std::nullopt);
+  return round;
+}
+
+bool Joiner::MissesOnlyFinishedNodes(const JobStatus& status) const {
+  const std::vector<std::string>& missing = progress_.missing;
+  const auto finished_and_missing = [&](const PeerStatus& peer) {
+    return peer.finished && std::count(missing.begin(), missing.end(), peer.name) > 0;
+  };
+  return progress_.missing_count > 0 &&
+         progress_.missing_count ==
+             std::count_if(status.peers.begin(), status.peers.end(), finished_and_missing);
+}
+
+}  // namespace muster::launch

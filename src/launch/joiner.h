@@ -1,0 +1,43 @@
+// Gets a node into each round: with an address and ports for its workers, and a roster to use.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "launch/roster.h"
+#include "muster/launcher.h"
+
+namespace muster::launch {
+
+// For a call that must not keep workers or an exit waiting.
+inline constexpr Duration kBriefCall{2'000};
+
+class Joiner {
+ public:
+  // `options` must outlive it.
+  Joiner(const LaunchOptions& options, std::stop_token stop);
+
+  // Settles the node's address, which may take a name server's time.
+  absl::StatusOr<Master> CreateMaster(const Store& store);
+
+  // Fails as SyncPeers does, after join_timeout in which the node was no spare. A roster with an
+  // address that is of no use is InvalidArgument, and fails the job.
+  absl::StatusOr<Roster> Join(Master& master);
+
+  // After Join has timed out: whether all whom it waited for had finished their part of the last
+  // round. If so, they left because they were done, and no lost node is to blame.
+  bool MissesOnlyFinishedNodes(const JobStatus& status) const;
+
+ private:
+  absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const;
+  absl::StatusOr<Round> Sync(Master& master);
+
+  const LaunchOptions& options_;
+  const std::stop_token stop_;
+  NodeCard card_;
+  Progress progress_;  // The last that the last Join was told.
+};
+
+}  // namespace muster::launch
