@@ -80,15 +80,16 @@ void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
 
 // The watch came first and the read is linearizable, so no revision falls between them.
 void ResumingWatch::TakeSnapshot() {
-  read_ = client_.List({.range = range_}, {}, [this](absl::StatusOr<ListResult> list) {
-    if (!list.ok()) return OnEnded({.status = std::move(list).status()});
-    delivered_ = seen_ = list->revision;
-    // Later, because the handler may destroy or suspend this.
-    next_ = client_.loop().Soon([this] { ReleaseHeld(); });
-    Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
-                        .revision = list->revision,
-                        .store_reset = std::exchange(reset_, false)});
-  });
+  read_ = client_.List({.range = snapshot_range_.value_or(range_)}, {},
+                       [this](absl::StatusOr<ListResult> list) {
+                         if (!list.ok()) return OnEnded({.status = std::move(list).status()});
+                         delivered_ = seen_ = list->revision;
+                         // Later, because the handler may destroy or suspend this.
+                         next_ = client_.loop().Soon([this] { ReleaseHeld(); });
+                         Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
+                                             .revision = list->revision,
+                                             .store_reset = std::exchange(reset_, false)});
+                       });
 }
 
 // A member behind what was already seen either lags or was restored. A linearizable read tells.
@@ -184,6 +185,13 @@ Pending Client::Watch(const KeyRange& range, std::optional<Revision> after,
                       UpdateHandler handler) const {
   return Pending(
       [watch = std::make_unique<ResumingWatch>(*this, range, after, std::move(handler))] {});
+}
+
+Pending Client::WatchBeyond(const KeyRange& part, const KeyRange& range,
+                            UpdateHandler handler) const {
+  auto watch = std::make_unique<ResumingWatch>(*this, range, std::nullopt, std::move(handler));
+  watch->NarrowSnapshots(part);
+  return Pending([watch = std::move(watch)] {});
 }
 
 }  // namespace muster::core

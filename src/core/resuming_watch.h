@@ -27,6 +27,9 @@ class ResumingWatch final : private WatchSink {
   ResumingWatch& operator=(const ResumingWatch&) = delete;
   ~ResumingWatch() override = default;
 
+  // Makes snapshots hold only `part` of the range.
+  void NarrowSnapshots(const KeyRange& part) { snapshot_range_ = part; }
+
   // Takes the watch off the server, and puts it back. Nothing is delivered in between.
   void Suspend();
   void Resume();
@@ -49,6 +52,7 @@ class ResumingWatch final : private WatchSink {
 
   Client client_;
   KeyRange range_;  // As the caller sees it.
+  std::optional<KeyRange> snapshot_range_;
   const bool snapshots_;
   std::shared_ptr<Client::UpdateHandler> handler_;
 

@@ -83,14 +83,18 @@ void Chair::Evaluate() {
   const core::TimePoint now = client_.loop().Now();
   next_evaluation_ = now + Duration(floor_.members.size() / kNodesPerMillisecond);
   alarm_.Cancel();
-  std::visit([this](const auto& next) { Do(next); }, Decide({.options = options_,
-                                                             .state = board_.state,
-                                                             .refusals = board_.refusals,
-                                                             .floor = floor_,
-                                                             .last_round = last_round_,
-                                                             .last_round_error = last_round_error_,
-                                                             .now = now,
-                                                             .since = since_}));
+  std::visit([this](const auto& next) { Do(next); }, DecideAt(board_.state));
+}
+
+Decision Chair::DecideAt(const State& state) const {
+  return Decide({.options = options_,
+                 .state = state,
+                 .refusals = board_.refusals,
+                 .floor = floor_,
+                 .last_round = last_round_,
+                 .last_round_error = last_round_error_,
+                 .now = client_.loop().Now(),
+                 .since = since_});
 }
 
 void Chair::LoadLastRound() {
@@ -157,7 +161,18 @@ void Chair::Do(const decision::Open& open) {
 
   if (!HasSpareLease()) return;
   to.lease = spare_lease_;
-  Write(Open(from, std::move(to)));
+  Txn opening = Open(from, to);
+  if (from.revision != 0) return Write(std::move(opening));
+
+  // If a new job is complete already, one write spares every node an event.
+  to.revision = board_.revision;
+  ++to.events;
+  const Decision next = DecideAt(to);
+  if (const auto* seal = std::get_if<decision::Seal>(&next)) {
+    absl::StatusOr<Txn> sealing = SealOf(to, *seal);
+    if (sealing.ok()) return Write(OpenAndSeal(std::move(opening), *std::move(sealing)));
+  }
+  Write(std::move(opening));
 }
 
 bool Chair::HasSpareLease() {
@@ -207,11 +222,16 @@ void Chair::Do(const decision::Refuse& refuse) {
 }
 
 void Chair::Do(const decision::Seal& seal) {
+  if (seal.new_retention && !HasSpareLease()) return;
+  absl::StatusOr<Txn> txn = SealOf(board_.state, seal);
+  if (!txn.ok()) return Do(decision::Refuse{txn.status(), seal.ranked});
+  Write(*std::move(txn));
+}
+
+absl::StatusOr<Txn> Chair::SealOf(const State& from, const decision::Seal& seal) const {
   const auto too_large = [&](std::size_t bytes, const char* limit) {
-    Do(decision::Refuse{
-        absl::ResourceExhaustedError(absl::StrCat("the roster of ", seal.ranked.size(),
-                                                  " nodes has ", bytes, " bytes", limit)),
-        seal.ranked});
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the roster of ", seal.ranked.size(), " nodes has ", bytes, " bytes", limit));
   };
   constexpr std::size_t kFramingBytes = 16;  // For each node, at most.
   std::size_t inflated = kFramingBytes;
@@ -227,7 +247,7 @@ void Chair::Do(const decision::Seal& seal) {
     roster.values.push_back(member->record.value);
     seats.push_back(member->revision);
   }
-  State to = board_.state;
+  State to = from;
   to.phase = Phase::kSealed;
   to.last_sealed = to.generation;
   to.settings = seal.ranked.front()->record.settings;
@@ -237,7 +257,6 @@ void Chair::Do(const decision::Seal& seal) {
   to.cause.lost = {};
   to.seats = RevisionList(seats);
   if (seal.new_retention) {
-    if (!HasSpareLease()) return;
     to.retention_seconds = options_.retention.count();
     to.lease = spare_lease_;
   }
@@ -249,10 +268,10 @@ void Chair::Do(const decision::Seal& seal) {
   }
   std::set<std::int64_t> held;
   for (const auto& [name, member] : floor_.members) held.insert(member.record.generation);
-  Txn txn = Seal(board_.state, std::move(to), std::move(record), held);
+  Txn txn = Seal(from, std::move(to), std::move(record), held);
   txn.then.push_back(Op::Delete(KeyRange::Key(kAttendanceKey)));
   if (LiveRefusals().empty()) txn.then.push_back(Op::Delete(KeyRange::Key(kRefusalsKey)));
-  Write(std::move(txn));
+  return txn;
 }
 
 void Chair::Do(const decision::Reopen& reopen) { Write(Reopen(board_.state, reopen.cause)); }

@@ -27,6 +27,7 @@ class Chair {
   void OnFloor(absl::StatusOr<WatchUpdate> update);
   void Schedule();
   void Evaluate();
+  Decision DecideAt(const State& state) const;
   void LoadLastRound();
   void KeepRecordAlive();
   void Fail(const absl::Status& why);
@@ -37,6 +38,8 @@ class Chair {
   void Do(const decision::Seal& seal);
   void Do(const decision::Reopen& reopen);
   void Do(const decision::End& end);
+  // ResourceExhausted if the roster is too large.
+  absl::StatusOr<Txn> SealOf(const State& from, const decision::Seal& seal) const;
   // Whether `spare_lease_` is there. If not, it is asked for, and the decision is made again.
   bool HasSpareLease();
   void RevokeOldLease();

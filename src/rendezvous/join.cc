@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/await.h"
+#include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rendezvous/errors.h"
@@ -19,6 +20,15 @@ namespace {
 constexpr Duration kStartOverPause{20};
 // For a store that has just failed to answer.
 constexpr Duration kLastTry{200};
+
+// No reason to refuse a node, but the result would depend on which node's worker fails.
+void WarnOfOtherBudget(const MasterOptions& options, const State& sealed) {
+  if (options.max_restarts == sealed.max_restarts) return;
+  core::Log(LogLevel::kWarning,
+            absl::StrCat("job ", core::Quote(options.job), ": the nodes disagree about the most ",
+                         "restarts: ", options.max_restarts, " here and ", sealed.max_restarts,
+                         " on another; the limit of the node that reports a failure applies"));
+}
 
 }  // namespace
 
@@ -37,7 +47,7 @@ Join::Join(Node& node, SyncOptions options, Done<Round> done)
   const bool known = node_.run_ != 0;
   CallOptions grant{.retry = options_.call.retry.value_or(client.policy())};
   if (options_.call.timeout) grant.timeout = kForever;
-  node_.Attend(known ? CallOptions() : grant);
+  node_.Attend(known ? CallOptions() : grant, !options_.rank_only);
   if (options_.on_progress) {
     progress_.emplace(node_.persistent_, node_.options_, options_.on_progress,
                       [this] { ReportProgress(); });
@@ -64,7 +74,7 @@ void Join::StartOver() {
   states_.clear();
   request_ = node_.client_.loop().After(kStartOverPause, [this] {
     request_.Cancel();
-    node_.Attend({});
+    node_.Attend({}, !options_.rank_only);
   });
 }
 
@@ -80,8 +90,12 @@ void Join::Advance() {
     // The seal may have fallen into a gap in the watch. Its roster is kept for this node.
     if (sealed == states_.end()) return FetchRoster(entry.generation);
     if (const std::optional<int> rank = sealed->seats.Find(entry.revision)) {
+      WarnOfOtherBudget(node_.options_, *sealed);
       Sit(*sealed, *rank, sealed->seats.size());
-      return options_.rank_only ? Succeed({}) : FetchRoster(entry.generation);
+      if (options_.rank_only) return Succeed({});
+      const std::shared_ptr<const KeyValue> roster = board.roster;
+      if (roster && roster->mod_revision == sealed->revision) return OnRoster(roster.get());
+      return FetchRoster(entry.generation);
     }
   }
   if (!node_.run_ended_.ok()) return Fail(node_.run_ended_);
@@ -205,12 +219,12 @@ void Join::FetchRoster(std::int64_t generation) {
                                    [this](const absl::StatusOr<GetResult>& result) {
                                      request_.Cancel();
                                      if (!result.ok()) return presence().Break(result.status());
-                                     OnRoster(*result);
+                                     OnRoster(result->kv ? &*result->kv : nullptr);
                                    });
 }
 
-void Join::OnRoster(const GetResult& result) {
-  absl::StatusOr<Roster> roster = result.kv ? Decode<Roster>(node_.client_, *result.kv) : Roster();
+void Join::OnRoster(const KeyValue* kv) {
+  absl::StatusOr<Roster> roster = kv != nullptr ? Decode<Roster>(node_.client_, *kv) : Roster();
   if (!roster.ok()) return Fail(roster.status());
   const Presence::Entry& entry = presence().entry();
   const auto place = std::find(roster->names.begin(), roster->names.end(), node_.options_.name);
@@ -218,14 +232,14 @@ void Join::OnRoster(const GetResult& result) {
   const int size = static_cast<int>(roster->names.size());
   if (seat_ != nullptr) {
     // It is dropped only once this node's record has gone.
-    if (result.kv && result.kv->mod_revision == seat_->sealed.revision) {
+    if (kv != nullptr && kv->mod_revision == seat_->sealed.revision) {
       return Succeed(PeersOf(*std::move(roster)));
     }
     node_.EndRound({.reason = Change::Reason::kLeaseLost, .message = "the roster is gone"});
     seat_ = nullptr;
-  } else if (rank < size && entry.revision <= roster->read_at) {
+  } else if (kv != nullptr && rank < size && entry.revision <= roster->read_at) {
     // The record under this name at read_at was this node's, unless a newer node had replaced it.
-    return Confirm(*std::move(roster), rank, result.kv->mod_revision);
+    return Confirm(*std::move(roster), rank, kv->mod_revision);
   }
   passed_over_ = true;
   OnNews();

@@ -41,7 +41,7 @@ class Join {
                  const TxnResult& result);
   void Sit(const State& sealed, int rank, int size);
   void FetchRoster(std::int64_t generation);
-  void OnRoster(const GetResult& result);
+  void OnRoster(const KeyValue* kv);
   void Confirm(Roster roster, int rank, Revision sealed_at);
   void Succeed(std::vector<Peer> peers);
 

@@ -51,7 +51,7 @@ std::string LogKey(std::int64_t sequence) {
 }
 
 std::string RosterKey(std::int64_t generation) {
-  return absl::StrCat("roster/", absl::Dec(generation, absl::kZeroPad19));
+  return absl::StrCat(std::string(kRostersPrefix), absl::Dec(generation, absl::kZeroPad19));
 }
 
 std::string DataPrefix(std::int64_t generation) {

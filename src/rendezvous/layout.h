@@ -17,6 +17,8 @@ inline constexpr std::string_view kBoardPrefix = "state";
 inline constexpr std::string_view kStateKey = "state";
 inline constexpr std::string_view kChairKey = "state-chair";
 inline constexpr std::string_view kRefusalsKey = "state-refusals";
+// Just below the board, so that a node can widen its watch to get rosters along with their seals.
+inline constexpr std::string_view kRostersPrefix = "roster/";
 // Only the chair watches the floor.
 inline constexpr std::string_view kFloorPrefix = "m";
 inline constexpr std::string_view kMembersPrefix = "m/";

@@ -140,10 +140,11 @@ void Node::OnBroken(const absl::Status& why) {
   if (join_ != nullptr) join_->StartOver();
 }
 
-void Node::Attend(const CallOptions& grant) {
+void Node::Attend(const CallOptions& grant, bool wants_rosters) {
   if (presence_ != nullptr) return;
   Observer& observer = *this;
-  presence_ = std::make_unique<Presence>(persistent_, options_, incarnation_, grant, observer);
+  presence_ = std::make_unique<Presence>(persistent_, options_, incarnation_, grant, wants_rosters,
+                                         observer);
 }
 
 LeaseId Node::Depart() {

@@ -47,7 +47,7 @@ class Node final : private Presence::Observer {
   void OnLeaseState(Session::State state) override;
   void OnBroken(const absl::Status& why) override;
 
-  void Attend(const CallOptions& grant);
+  void Attend(const CallOptions& grant, bool wants_rosters);
   // Stops the heartbeats, and returns the lease that is left to revoke.
   LeaseId Depart();
   void FollowRun(const State& state);

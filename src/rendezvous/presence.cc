@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/keys.h"
 #include "core/status.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
@@ -27,13 +28,16 @@ bool IsOtherRecord(const State& known, const State& now) {
 }  // namespace
 
 Presence::Presence(const core::Client& client, const MasterOptions& options,
-                   Incarnation incarnation, const CallOptions& grant, Observer& observer)
+                   Incarnation incarnation, const CallOptions& grant, bool wants_rosters,
+                   Observer& observer)
     : client_(client), options_(options), incarnation_(incarnation), observer_(observer) {
   heartbeat_ = client_.Grant(
       {.ttl = options_.heartbeat_ttl}, grant,
       [this](const absl::StatusOr<core::GrantedLease>& granted) { OnGranted(granted); });
-  watch_ = client_.Watch(KeyRange::Prefix(kBoardPrefix), std::nullopt,
-                         [this](const absl::StatusOr<WatchUpdate>& update) { OnUpdate(update); });
+  const KeyRange board = KeyRange::Prefix(kBoardPrefix);
+  watch_ = client_.WatchBeyond(
+      board, wants_rosters ? core::MakeRange(kRostersPrefix, board.limit()) : board,
+      [this](const absl::StatusOr<WatchUpdate>& update) { OnUpdate(update); });
 }
 
 void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {
@@ -83,6 +87,8 @@ absl::Status Presence::Apply(Board& board, const KeyValue& kv, bool deleted) con
     board.chair_lease = deleted ? LeaseId::kNone : kv.lease;
     // Anything else there would be waited on for good.
     if (!deleted) return Decode<Note>(client_, kv).status();
+  } else if (kv.key.starts_with(kRostersPrefix) && !deleted) {
+    board.roster = std::make_shared<const KeyValue>(kv);
   }
   return absl::OkStatus();
 }

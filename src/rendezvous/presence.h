@@ -34,7 +34,7 @@ class Presence {
 
   // `client` never gives up; `grant` limits the request for the lease.
   Presence(const core::Client& client, const MasterOptions& options, Incarnation incarnation,
-           const CallOptions& grant, Observer& observer);
+           const CallOptions& grant, bool wants_rosters, Observer& observer);
 
   bool ready() const { return lease_ != LeaseId::kNone && board_.revision != 0 && !ending_; }
   bool ending() const { return static_cast<bool>(ending_); }

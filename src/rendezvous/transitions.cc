@@ -121,6 +121,14 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
 }
 
 // Who had finished stays on record until the next seal, as the roster does.
+Txn OpenAndSeal(Txn opening, Txn seal) {
+  seal.when = std::move(opening.when);
+  for (Op& op : opening.then) {
+    if (op.range.first() != kStateKey) seal.then.push_back(std::move(op));
+  }
+  return seal;
+}
+
 Txn Reopen(const State& from, Cause cause) {
   State to = from;
   to.phase = Phase::kOpen;

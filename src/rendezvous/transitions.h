@@ -18,6 +18,9 @@ Txn Open(const State& from, State to);
 // `to` is sealed. Drops the rosters and data of earlier generations, except those in `held`.
 Txn Seal(const State& from, State to, std::string roster, const std::set<std::int64_t>& held);
 
+// An Open and the Seal of the state that it writes, as one write.
+Txn OpenAndSeal(Txn opening, Txn seal);
+
 // Ends a round.
 Txn Reopen(const State& from, Cause cause);
 Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int max_restarts);

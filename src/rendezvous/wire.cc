@@ -1,9 +1,11 @@
 #include "rendezvous/wire.h"
 
+#define ZLIB_CONST
 #include <zlib.h>
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "rendezvous/limits.h"
@@ -24,6 +26,37 @@ std::string Checksum(std::string_view text) {
   std::string bytes;
   for (std::size_t i = 0; i < kChecksumBytes; ++i) bytes += static_cast<char>(sum >> (8 * i));
   return bytes;
+}
+
+// It can only run out of memory. It then gives nothing, and readers find no valid stream.
+std::string Deflate(std::string_view plain, int window_bits, int strategy) {
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, window_bits, MAX_MEM_LEVEL,
+                   strategy) != Z_OK) {
+    return "";
+  }
+  std::string packed(deflateBound(&stream, plain.size()), '\0');
+  stream.next_in = BytesOf(plain);
+  stream.avail_in = static_cast<uInt>(plain.size());
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = static_cast<uInt>(packed.size());
+  packed.resize(deflate(&stream, Z_FINISH) == Z_STREAM_END ? stream.total_out : 0);
+  deflateEnd(&stream);
+  return packed;
+}
+
+// Whether `packed` fills `plain` exactly.
+bool InflateInto(std::string& plain, std::string_view packed) {
+  z_stream stream{};
+  if (inflateInit(&stream) != Z_OK) return false;
+  inflateValidate(&stream, 0);  // The record's own checksum covers it, at a fifth of the cost.
+  stream.next_in = BytesOf(packed);
+  stream.avail_in = static_cast<uInt>(packed.size());
+  stream.next_out = reinterpret_cast<Bytef*>(plain.data());
+  stream.avail_out = static_cast<uInt>(plain.size());
+  const bool exact = inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_out == 0;
+  inflateEnd(&stream);
+  return exact;
 }
 
 }  // namespace
@@ -97,12 +130,15 @@ std::string Writer::Frame(char kind) const {
 }
 
 std::string Writer::FrameCompressed(char kind) const {
-  uLongf size = compressBound(fields_.size());
-  std::string packed(size, '\0');
-  // With room for the bound it can only run out of memory, and then readers find no valid stream.
-  const int result =
-      compress(reinterpret_cast<Bytef*>(packed.data()), &size, BytesOf(fields_), fields_.size());
-  packed.resize(result == Z_OK ? size : 0);
+  std::string packed = Deflate(fields_, MAX_WBITS, Z_DEFAULT_STRATEGY);
+  // Every node fetches this, so a large one is worth a second try. Values that are alike but for
+  // some numbers pack better when each is matched against its neighbours only.
+  constexpr std::size_t kLargeBytes = std::size_t{16} << 10;
+  constexpr int kNearWindowBits = 10;
+  if (packed.size() > kLargeBytes && packed.size() < kMaxCompressedBytes) {
+    std::string near = Deflate(fields_, kNearWindowBits, Z_FILTERED);
+    if (!near.empty() && near.size() < packed.size()) packed = std::move(near);
+  }
   return Writer().Number(fields_.size()).Text(packed).Frame(kind);
 }
 
@@ -130,10 +166,8 @@ void Reader::Inflate() {
   Require(size <= packed.size() * kMaxDeflateRatio, "it cannot inflate to its stated size");
   if (!status_.ok()) return;
   inflated_.resize(size);
-  const int result =
-      uncompress(reinterpret_cast<Bytef*>(inflated_.data()), &size, BytesOf(packed), packed.size());
   rest_ = inflated_;
-  Require(result == Z_OK && size == inflated_.size(), "it does not inflate to its stated size");
+  Require(InflateInto(inflated_, packed), "it does not inflate to its stated size");
 }
 
 void Reader::Require(bool condition, const char* fault) {

@@ -9,4 +9,4 @@ muster_test(rendezvous TIMEOUT 240
     record_test.cc
     rules_test.cc
     simulation.cc
-    simulation_test.cc)
+    simulation_test.cc traffic_test.cc)
