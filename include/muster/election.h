@@ -35,7 +35,8 @@ class Leadership final : public Hold {
 // Candidates lead in the order they came, those of `etcdctl elect` with the same name included. A
 // copyable, thread-safe handle; each campaign is a candidate of its own.
 //
-// Its keys are under "<name>/", so give no lock or service the same name.
+// Its keys are under "<name>/", so give no lock or service the same name. A key there that no
+// candidate wrote is DataLoss, which names it.
 class Election {
  public:
   // InvalidArgument for an empty name. It does not touch the store.
@@ -54,7 +55,8 @@ class Election {
   absl::StatusOr<Leader> WaitForLeader(const CallOptions& options = {}) const;
 
   // Calls back with the present leader, and again when it or its value changes. A slow callback
-  // skips to the latest. It sits out outages; an error is the last call. See Done for the thread.
+  // skips to the latest. It sits out outages; any error but DataLoss is the last call. See Done for
+  // the thread.
   Subscription Subscribe(
       absl::AnyInvocable<void(absl::StatusOr<std::optional<Leader>>)> callback) const;
 

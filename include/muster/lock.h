@@ -15,7 +15,8 @@ namespace muster {
 // same name. A copyable, thread-safe handle; each call is a contender of its own, so a holder that
 // asks again waits for itself.
 //
-// Its keys are under "<name>/", so give no election or service the same name.
+// Its keys are under "<name>/", so give no election or service the same name. A key there that no
+// contender wrote is DataLoss, which names it.
 class Lock {
  public:
   // InvalidArgument for an empty name. It does not touch the store.

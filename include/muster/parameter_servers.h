@@ -54,7 +54,7 @@ class ParameterServers {
       absl::AnyInvocable<void(absl::StatusOr<std::vector<ParameterServer>>)> callback) const;
 
   // Takes the lowest free index, waiting for the count and for an index to come free. Fails, and
-  // withdraws, as Lock::Acquire does.
+  // withdraws, as Lock::Acquire does; InvalidArgument if none is free and one holds no address.
   absl::StatusOr<IndexClaim> Claim(std::string_view address, const HoldOptions& options = {}) const;
 
  private:

@@ -121,7 +121,19 @@ absl::StatusOr<TxnResult> Engine::Commit(const Txn& txn) {
 absl::Status Engine::Admit(const std::vector<Op>& ops) const {
   std::size_t added = 0;
   std::size_t freed = 0;
+  std::size_t read = 0;
   for (const Op& op : ops) {
+    // Or one short request could make 128 copies of the store.
+    if (op.kind == Op::Kind::kRead && !op.query.count_only && ops.size() > 1) {
+      for (auto next = keys_.lower_bound(op.range.first());
+           next != keys_.end() && op.range.Contains(next->first); ++next) {
+        read += Footprint(next->first, next->second.value);
+      }
+      if (read > max_bytes_) {
+        return absl::ResourceExhaustedError(absl::StrCat(
+            "the transaction reads more than the store's limit of ", max_bytes_, " bytes"));
+      }
+    }
     if (op.kind != Op::Kind::kPut) continue;
     if (op.lease != LeaseId::kNone && !leases_.contains(op.lease)) return NoSuchLease(op.lease);
     added += Footprint(op.range.first(), op.value);

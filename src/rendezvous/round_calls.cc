@@ -1,5 +1,6 @@
 #include "rendezvous/round_calls.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -106,6 +107,22 @@ class ChangeWait {
   core::Pending interrupt_;
 };
 
+// A count of the marks would take in keys that no member wrote.
+void CompleteIfAllFinished(const SeatPtr& seat, const Budget& budget, core::Pending& step) {
+  step = seat->client.List(
+      {.range = KeyRange::Prefix(kFinishedPrefix), .query = {.keys_only = true}}, budget.Rest(),
+      [&step, seat, budget](const absl::StatusOr<ListResult>& marks) {
+        if (!marks.ok()) return;  // The chair sees to it, or the wait tells.
+        const auto is_mark = [&](const KeyValue& kv) {
+          const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
+          return rank && *rank < seat->size && kv.key == FinishedKey(*rank);
+        };
+        if (std::count_if(marks->kvs.begin(), marks->kvs.end(), is_mark) < seat->size) return;
+        step = EndJob(seat, JobState::kCompleted, "", budget.Rest(),
+                      [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
+      });
+}
+
 }  // namespace
 
 core::Pending WaitForChange(const SeatPtr& seat, const CallOptions& call, Done<Change> done) {
@@ -177,8 +194,7 @@ core::Pending Finish(const SeatPtr& seat, const CallOptions& call, Done<Change> 
           auto both = std::make_unique<std::pair<core::Pending, core::Pending>>();
           // The last one does not leave it to the chair, which may have finished and died.
           if (marked && put->results[1].count >= seat->size) {
-            both->first = EndJob(seat, JobState::kCompleted, "", budget.Rest(),
-                                 [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
+            CompleteIfAllFinished(seat, budget, both->first);
           }
           both->second = WaitForChange(seat, budget.Rest(), std::move(done));
           step = Owning(std::move(both));

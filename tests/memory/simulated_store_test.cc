@@ -262,6 +262,14 @@ TEST(MemoryStore, HistoryIsBounded) {
   EXPECT_EQ(store.Watch(KeyRange::Key("k"), {.after = last - 3}).Next().value().events.size(), 3);
 }
 
+TEST(MemoryStore, OneTransactionCannotCopyTheStoreManyTimes) {
+  const Store store = MakeMemoryStore({.max_bytes = 10'000});
+  ASSERT_TRUE(store.Put("a", std::string(4'000, 'x')).ok());
+  const Op read = Op::Read(KeyRange::Prefix(""));
+  EXPECT_TRUE(store.Commit({.then = {read, read}}).ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(store.Commit({.then = {read, read, read}}).status()));
+}
+
 TEST(MemoryStore, AFullStoreRefusesGrowthAndNamesItsLimit) {
   const Store store = MakeMemoryStore({.max_bytes = 10'000});
   const std::string value(6'000, 'x');

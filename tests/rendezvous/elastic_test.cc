@@ -292,6 +292,16 @@ TEST_P(Elastic, FinishedIsNotLostAndTheJobCompletesWithItsLastNode) {
   EXPECT_EQ(Status().generation, 1);
 }
 
+TEST_P(Elastic, AForeignKeyDoesNotCountAsAFinishedNode) {
+  SetSize(2);
+  Sync({"a", "b"});
+  ASSERT_THAT(store().Put("/muster/v1/jobs/job/m-done/x", "").status(), IsOk());
+  EXPECT_THAT(node("a").master.Finish(node("a").round, {.timeout = 500ms}),
+              FailsAs(absl::IsDeadlineExceeded, ""));
+  EXPECT_EQ(node("b").master.Finish(node("b").round, kPatient).value().job_state,
+            JobState::kCompleted);
+}
+
 TEST_P(Elastic, AFinishedNodeJoinsAgainWhenAnotherFails) {
   SetSize(2);
   Sync({"a", "b"});
