@@ -1,6 +1,8 @@
 // How fast a job forms, beside Paddle's loop of put, list and sleep. Nodes are threads of this
 // process, on connections that are already open.
 // Usage: joining MUSTER-COMMAND OUTPUT-FOLDER
+#include <malloc.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -8,6 +10,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "absl/synchronization/mutex.h"
 #include "muster/connect.h"
 #include "muster/master.h"
 #include "report.h"
@@ -61,6 +64,22 @@ int JoinAsPaddleDoes(const Store& store, const std::string& job, int node, int n
         std::find_if(peers.begin(), peers.end(), [&](auto& peer) { return peer.key == key; }) -
         peers.begin());
   }
+}
+
+// Removes costs that arise only because thousands of nodes share this process.
+void ShareOneProcess() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);  // Or one node's frees would cost the next page faults.
+  mallopt(M_MMAP_THRESHOLD, 1 << 24);
+  // Debian's Abseil keeps one graph of all gRPC's mutexes, under one spin lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Since Linux 6.17 a process's futexes share a table that is sized for its cores. Older kernels
+  // refuse this, and need nothing.
+  constexpr int kFutexHash = 78, kSetSlots = 1, kSlots = 16'384;
+  prctl(kFutexHash, kSetSlots, kSlots, 0, 0);
 }
 
 class Bench {
@@ -129,10 +148,24 @@ class Bench {
     figures["ms"] = std::chrono::duration<double, std::milli>(
                         *std::max_element(ranked.begin(), ranked.end()) - last)
                         .count();
-    masters.clear();
-    stores.clear();
-    if (!trial.embedded) etcd_.Wipe();  // Or this job's leases would expire during the next.
+    // Or this job's leases would expire during the next.
+    if (trial.protocol != Protocol::kPaddle) EndJob(stores.front(), job, masters);
     return figures;
+  }
+
+  static void EndJob(const Store& store, const std::string& job,
+                     std::vector<std::optional<Master>>& masters) {
+    constexpr std::size_t kAtOnce = 32;
+    StopJob(store, job).IgnoreError();
+    std::vector<std::jthread> threads;
+    threads.reserve(kAtOnce);
+    for (std::size_t first = 0; first < kAtOnce; ++first) {
+      threads.emplace_back([&masters, first] {
+        for (std::size_t i = first; i < masters.size(); i += kAtOnce) {
+          if (auto& master = masters[i]) master->Leave().IgnoreError();
+        }
+      });
+    }
   }
 
   Figures Traffic() const {
@@ -153,11 +186,7 @@ int main(int argc, char** argv) {
   using namespace muster::bench;
   using enum Protocol;
   const std::vector<std::string> args(argv + 1, argv + argc);
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-
+  ShareOneProcess();
   Bench bench(args.at(0));
   const auto compare = [&](const char* label, Trial trial, bool paddle, int turns = kTurns) {
     std::vector<Trial> trials(paddle ? 3 : 2, trial);
