@@ -16,6 +16,14 @@
 namespace muster::core {
 namespace {
 
+void Append(std::vector<KeyValue>& all, std::vector<KeyValue> page) {
+  // A small first page goes into the room that the second has for it.
+  const bool fits = page.capacity() - page.size() >= all.size();
+  if (fits) std::swap(all, page);
+  all.insert(fits ? all.begin() : all.end(), std::make_move_iterator(page.begin()),
+             std::make_move_iterator(page.end()));
+}
+
 // A read. A large one is fetched in pages at the first page's revision, and a retry goes on from
 // the page that failed.
 class Listing final : public RetryLoop {
@@ -74,13 +82,12 @@ class Listing final : public RetryLoop {
   void Add(Page page) {
     std::vector<KeyValue>& kvs = page.list.kvs;
     const bool more = page.list.more && !kvs.empty();
-    if (more) page_keys_ = NextPageKeys(kvs);
+    if (more) page_keys_ = NextPageKeys(kvs, kListPageBytes);
     if (result_.kvs.empty()) {
       result_ = std::move(page.list);
       if (request_.revision != 0) result_.revision = request_.revision;
     } else {
-      result_.kvs.insert(result_.kvs.end(), std::make_move_iterator(kvs.begin()),
-                         std::make_move_iterator(kvs.end()));
+      Append(result_.kvs, std::move(kvs));
       result_.more = more;
     }
     if (paged_) {

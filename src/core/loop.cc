@@ -10,7 +10,7 @@ namespace muster::core {
 namespace {
 
 // How long a caller may wait in the poller, and how long it is kept for the next request.
-constexpr Duration kLoan{2};
+constexpr Duration kLoan{5};
 // With this many requests under way, callers leave the lock to the loop's thread.
 constexpr int kCrowd = 4;
 
@@ -51,22 +51,18 @@ Duration Elapsed(TimePoint from, TimePoint to) {
   return std::chrono::duration_cast<Duration>(to - from);
 }
 
-void Latch::Open() {
-  {
-    const std::lock_guard lock(mutex_);
-    open_ = true;
-  }
-  opened_.notify_one();
-}
+Latch::Latch() { sem_init(&opened_, 0, 0); }
 
-bool Latch::IsOpen() {
-  const std::lock_guard lock(mutex_);
-  return open_;
+Latch::~Latch() { sem_destroy(&opened_); }
+
+void Latch::Open() {
+  open_ = true;
+  sem_post(&opened_);
 }
 
 void Latch::Wait() {
-  std::unique_lock lock(mutex_);
-  opened_.wait(lock, [this] { return open_; });
+  while (sem_wait(&opened_) != 0) {  // Only a signal can fail it.
+  }
 }
 
 // One stay on the loop.

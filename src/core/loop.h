@@ -1,9 +1,10 @@
 // The event loop that all of a connection's state machines run on.
 #pragma once
 
+#include <semaphore.h>
+
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -55,14 +56,18 @@ class [[nodiscard]] Pending {
 // Holds a caller's thread until its call is over.
 class Latch {
  public:
+  Latch();
+  Latch(const Latch&) = delete;
+  Latch& operator=(const Latch&) = delete;
+  ~Latch();
+
   void Open();
-  bool IsOpen();
+  bool IsOpen() const { return open_; }
   void Wait();
 
  private:
-  std::mutex mutex_;
-  std::condition_variable opened_;
-  bool open_ = false;
+  sem_t opened_{};  // Cheaper than a condition variable, and std::latch spins.
+  std::atomic<bool> open_{false};
 };
 
 // A lock, a thread and timers. Code is "on the loop" while it holds the lock: in a timer, a posted

@@ -87,13 +87,12 @@ class Feeder {
 
   void Feed() {
     if (busy_ && !connection_.closed()) return;
-    std::size_t bytes = 0;
-    for (int fed = 1; queue_.ready() && !ended_; ++fed) {
+    while (queue_.ready() && !ended_) {
       absl::StatusOr<WatchUpdate> update = queue_.Pop();
       ended_ = !update.ok();
       if (ended_) return emit_(std::move(update));
-      bytes += Footprint(*update);
-      busy_ = fed == kUpdatesPerTurn || bytes > kBytesPerTurn || !queue_.ready();
+      fed_bytes_ += Footprint(*update);
+      busy_ = ++fed_ >= kUpdatesPerTurn || fed_bytes_ > kBytesPerTurn;
       if (busy_) return emit_(std::move(update), Continuation());
       emit_(std::move(update));
     }
@@ -105,6 +104,8 @@ class Feeder {
       loop->Run([&] {
         if (Feeder* self = *home) {
           self->busy_ = false;
+          self->fed_ = 0;
+          self->fed_bytes_ = 0;
           self->Feed();
         }
       });
@@ -114,7 +115,9 @@ class Feeder {
   Connection& connection_;
   Emitter<absl::StatusOr<WatchUpdate>> emit_;
   std::shared_ptr<Feeder*> home_ = std::make_shared<Feeder*>(this);
-  bool busy_ = false;
+  int fed_ = 0;  // In this turn.
+  std::size_t fed_bytes_ = 0;
+  bool busy_ = false;  // The turn is full, and the callback has not reached its end.
   bool ended_ = false;
   UpdateQueue queue_;
 };

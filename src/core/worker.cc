@@ -11,6 +11,9 @@
 namespace muster::core {
 namespace {
 
+constexpr std::chrono::microseconds kGathering{400};
+constexpr int kFlood = 4;
+
 // Joins threads whose Worker was destroyed from one of its own tasks. Each such thread, as its last
 // act, takes the place of the one before and joins it; the last is joined at exit.
 class Reaper {
@@ -116,8 +119,21 @@ std::size_t Worker::backlog() const {
 
 void Worker::Main(Queue& queue) {
   std::unique_lock lock(queue.mutex);
+  int short_waits = 0;  // In a row.
   for (;;) {
-    queue.has_work.wait(lock, [&] { return queue.stopping || !queue.tasks.empty(); });
+    // In a flood, waking this thread for each task costs more than the tasks, so they may gather.
+    if (queue.tasks.empty() && short_waits >= kFlood) {
+      lock.unlock();
+      std::this_thread::sleep_for(kGathering);
+      lock.lock();
+      if (std::ssize(queue.tasks) < kFlood) short_waits = 0;
+    }
+    if (queue.tasks.empty()) {
+      const TimePoint idle_since = std::chrono::steady_clock::now();
+      queue.has_work.wait(lock, [&] { return queue.stopping || !queue.tasks.empty(); });
+      const bool soon = std::chrono::steady_clock::now() - idle_since < kGathering / kFlood;
+      short_waits = soon ? short_waits + 1 : 0;
+    }
     if (queue.tasks.empty()) break;
     Task task = std::move(queue.tasks.front());
     queue.tasks.pop_front();

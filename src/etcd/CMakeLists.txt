@@ -10,6 +10,7 @@ target_sources(muster PRIVATE
   etcd_client.cc
   grpc_log.cc
   health.cc
+  queue.cc
   receipts.cc
   refresher.cc
   router.cc

@@ -43,9 +43,10 @@ Pending EtcdBackend::Read(const core::ReadRequest& request, const Attempt& attem
   if (!core::Overlap(request.range, hidden)) {
     auto range = std::make_shared<wire::RangeRequest>();
     SetRead(request.range, request.query, request.revision, *range);
-    return parts_->caller.Call<wire::RangeResponse>(
+    return parts_->caller.CallInPlace<wire::RangeResponse>(
         {Method::kRange, std::move(range), attempt},
-        Then<wire::RangeResponse>(std::move(reply), [](wire::RangeResponse& response) {
+        Then<Message*>(std::move(reply), [](Message* message) {
+          auto& response = static_cast<wire::RangeResponse&>(*message);
           return ToPage(Take(response), response.header());
         }));
   }

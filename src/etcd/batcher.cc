@@ -16,6 +16,7 @@ using core::Outcome;
 
 // etcd's default limit on steps, less the receipt.
 constexpr std::size_t kMaxPuts = 127;
+constexpr std::size_t kNeverSplit = 16;
 
 }  // namespace
 
@@ -123,6 +124,8 @@ void Batcher::Gather() {
   Txn txn;
   std::set<std::string_view> keys;
   std::size_t bytes = 0;
+  // Busy callers so fall into two groups, and etcd serves one while the other is being answered.
+  const std::size_t most = std::clamp((queue_.size() + 1) / 2, kNeverSplit, kMaxPuts);
   for (Put* put : queue_) {
     const Op& op = put->op_;
     if (!keys.insert(op.range.first()).second || !put->ready()) continue;
@@ -131,7 +134,7 @@ void Batcher::Gather() {
     put->batched_ = true;
     members_.push_back(put);
     txn.then.push_back(op);
-    if (put->alone_ || members_.size() == kMaxPuts) break;
+    if (put->alone_ || members_.size() == most) break;
   }
   if (members_.empty()) return;
   batch_ = NewWrite(caller_, receipts_, std::move(txn), Delivery::kExactlyOnce);
@@ -146,6 +149,7 @@ void Batcher::Finished(Outcome<TxnResult> outcome) {
   if (result == nullptr && final && salvaged) result = &*salvaged;
   const bool in_doubt = batch_->in_doubt();
 
+  Schedule();  // First, so that etcd works on the next batch while this one's callers are told.
   for (std::size_t i = 0; i < members_.size(); ++i) {
     Put* put = members_[i];
     if (put == nullptr) continue;
@@ -160,7 +164,6 @@ void Batcher::Finished(Outcome<TxnResult> outcome) {
     }
   }
   if (final || (!in_doubt && !salvaged)) Dissolve();
-  Schedule();
 }
 
 void Batcher::Dissolve() {

@@ -45,17 +45,22 @@ class Caller {
   // `Response` is the method's.
   template <class Response>
   core::Pending Call(Rpc rpc, core::Reply<Response> reply) {
-    return CallUntyped(
-        std::move(rpc),
-        [](const Message& message) {
-          return static_cast<const Response&>(message).header().raft_term();
-        },
-        [reply = std::move(reply)](core::Outcome<Message*> outcome) mutable {
+    return CallInPlace<Response>(
+        std::move(rpc), [reply = std::move(reply)](core::Outcome<Message*> outcome) mutable {
           if (auto* failure = std::get_if<core::Failure>(&outcome)) {
             return std::move(reply)(std::move(*failure));
           }
           std::move(reply)(std::move(*static_cast<Response*>(*std::get_if<Message*>(&outcome))));
         });
+  }
+
+  // The same without moving the response, which lasts until `reply` returns.
+  template <class Response>
+  core::Pending CallInPlace(Rpc rpc, core::Reply<Message*> reply) {
+    const TermOf term_of = [](const Message& message) {
+      return static_cast<const Response&>(message).header().raft_term();
+    };
+    return CallUntyped(std::move(rpc), term_of, std::move(reply));
   }
 
   // Connects and logs in as needed. A failure means that nothing of the caller's was sent.

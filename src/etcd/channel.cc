@@ -1,32 +1,20 @@
 #include "etcd/channel.h"
 
-#include <grpc/support/time.h>
-#include <grpcpp/alarm.h>
 #include <grpcpp/grpcpp.h>
-#include <unistd.h>
 
 #include <deque>
-#include <mutex>
+#include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-#include "absl/base/dynamic_annotations.h"
-#include "core/status.h"
 #include "core/worker.h"
+#include "etcd/queue.h"
 #include "muster_services.grpc.pb.h"
 
 namespace muster::etcd {
 namespace {
 
 namespace stubs = etcdserverpb::muster_stubs;
-
-gpr_timespec Never() { return gpr_inf_future(GPR_CLOCK_MONOTONIC); }
-
-gpr_timespec In(std::chrono::nanoseconds wait) {
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                      gpr_time_from_nanos(wait.count(), GPR_TIMESPAN));
-}
 
 absl::Status ToStatus(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
@@ -37,133 +25,51 @@ void Attach(const Metadata& metadata, grpc::ClientContext& context) {
   if (!metadata.token.empty()) context.AddMetadata("token", metadata.token);
 }
 
-}  // namespace
-
-class Queue final : public core::Loop::Poller {
- public:
-  using Completion = absl::AnyInvocable<void(bool ok)>;
-
-  // By now all operations are cancelled, but gRPC has yet to hand them back.
-  ~Queue() override {
-    while (outstanding_ > 0 || waking_) {
-      Wait(core::TimePoint::max());
-      Dispatch();
-    }
-    queue_.Shutdown();
-    for (Event event; queue_.Next(&event.tag, &event.ok);) {
-    }
-  }
-
-  grpc::CompletionQueue* get() { return &queue_; }
-
-  // The tag for one operation.
-  void* Tag(Completion completion) {
-    ++outstanding_;
-    return new Completion(std::move(completion));
-  }
-
-  // Counts something whose messages are urgent, for as long as the result is kept.
-  core::Pending Expect() {
-    ++expected_;
-    return core::Pending([this] { --expected_; });
-  }
-
-  bool Quiet() const override { return expected_ == 0; }
-
-  void Wait(core::TimePoint until) override {
-    gpr_timespec deadline =
-        until == core::TimePoint::max() ? Never() : In(until - std::chrono::steady_clock::now());
-    // gRPC's templates finish here what another thread began. The queue orders the two, but
-    // ThreadSanitizer cannot see that in a gRPC that was built without it.
-    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
-    Event event;
-    while (events_.size() < burst_ &&
-           queue_.AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
-      events_.push_back(event);
-      deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
-    }
-    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();
-  }
-
-  void Dispatch() override {
-    // Looking for a further event costs a system call, so it is done only under load.
-    burst_ = expected_ >= kBusy ? kLongestBurst : 1;
-    for (const Event& event : events_) {
-      if (event.tag == &alarm_) {
-        const std::lock_guard lock(wake_mutex_);
-        waking_ = false;
-      } else {
-        --outstanding_;
-        const std::unique_ptr<Completion> completion(static_cast<Completion*>(event.tag));
-        (*completion)(event.ok);
-      }
-    }
-    events_.clear();
-  }
-
-  void Wake() override {
-    const std::lock_guard lock(wake_mutex_);
-    if (std::exchange(waking_, true)) return;
-    alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
-  }
-
- private:
-  struct Event {
-    void* tag = nullptr;
-    bool ok = false;
-  };
-  static constexpr int kBusy = 4;
-  static constexpr std::size_t kLongestBurst = 128;
-
-  grpc::CompletionQueue queue_;
-  int outstanding_ = 0;
-  int expected_ = 0;
-  std::size_t burst_ = 1;
-  std::vector<Event> events_;
-
-  std::mutex wake_mutex_;
-  bool waking_ = false;
-  grpc::Alarm alarm_;
-};
-
-absl::StatusOr<QueueAndLoop> StartLoop() {
-  const core::SignalsBlocked blocked;  // For the threads that gRPC starts.
-  // gRPC is never shut down: doing so as the last client goes is slow, and races with exit.
-  static const pid_t owner = (grpc_init(), getpid());
-  if (getpid() != owner) return core::ForkedError();
-  auto queue = std::make_unique<Queue>();
-  QueueAndLoop started{.queue = queue.get()};
-  started.loop = core::Loop::Create(std::move(queue));
-  return started;
-}
-
-namespace {
-
 template <class Stub, class Request, class Response>
 using Prepare = std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*)(
     grpc::ClientContext*, const Request&, grpc::CompletionQueue*);
 
+google::protobuf::ArenaOptions LargeBlocks() {
+  google::protobuf::ArenaOptions options;
+  options.start_block_size = std::size_t{1} << 10;
+  options.max_block_size = std::size_t{64} << 10;
+  return options;
+}
+
+template <class T>
+T* MakeIn(google::protobuf::Arena& arena) {
+  return static_cast<T*>(T::default_instance().New(&arena));
+}
+
 struct UnaryCall {
   grpc::ClientContext context;
   grpc::Status status;
-  std::unique_ptr<Message> response;
+  Message* response = nullptr;
+  // One of these holds it. An arena makes a listing cheaper to parse, but a move out of it copies.
+  std::optional<google::protobuf::Arena> arena;
+  std::unique_ptr<Message> owned_response;
   Done<Message*> done;
 };
 
 template <class Stub, class Request, class Response>
 void Send(Queue& queue, Stub& stub, Prepare<Stub, Request, Response> prepare,
           const Message& request, const std::shared_ptr<UnaryCall>& call) {
-  call->response = std::make_unique<Response>();
+  if constexpr (std::is_same_v<Response, wire::RangeResponse>) {
+    call->response = MakeIn<Response>(call->arena.emplace(LargeBlocks()));
+  } else {
+    call->owned_response = std::make_unique<Response>();
+    call->response = call->owned_response.get();
+  }
   // The reader lives in the call's arena, so it need not be kept.
   const auto reader =
       (stub.*prepare)(&call->context, static_cast<const Request&>(request), queue.get());
   reader->StartCall();
-  reader->Finish(static_cast<Response*>(call->response.get()), &call->status,
+  reader->Finish(static_cast<Response*>(call->response), &call->status,
                  queue.Tag([call](bool /*ok*/) {
                    Done<Message*> done = std::exchange(call->done, nullptr);
                    if (!done) return;
                    if (!call->status.ok()) return std::move(done)(ToStatus(call->status));
-                   std::move(done)(call->response.get());
+                   std::move(done)(call->response);
                  }));
 }
 
@@ -203,7 +109,8 @@ class TwoWayStream final : public Stream {
     grpc::ClientContext context;
     std::unique_ptr<grpc::ClientAsyncReaderWriter<Request, Response>> stream;
     std::deque<Request> outbox;
-    Response inbox;
+    std::optional<google::protobuf::Arena> arena;
+    Response* inbox = nullptr;
     grpc::Status status;
     bool writable = false;
     bool finishing = false;
@@ -221,11 +128,11 @@ class TwoWayStream final : public Stream {
 
   static void Read(const std::shared_ptr<State>& state) {
     if (state->cancelled) return;
-    state->stream->Read(&state->inbox, state->queue.Tag([state](bool ok) {
+    state->inbox = MakeIn<Response>(state->arena.emplace(LargeBlocks()));
+    state->stream->Read(state->inbox, state->queue.Tag([state](bool ok) {
       if (state->cancelled) return;
       if (!ok) return Finish(state);
-      Response response = std::move(state->inbox);
-      state->handler(&response);
+      state->handler(state->inbox);
       Read(state);
     }));
   }
@@ -250,6 +157,9 @@ std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const TlsMaterial&
   // Deadlines and sizes are checked above, and nothing is compressed or traced.
   arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  // Sizing the window by pings makes every isolated event cost etcd a further round trip. Without
+  // them a large reply still moves at 1 MiB a round trip, and small ones at 64 KiB.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   // Otherwise a new channel inherits an old one's connection, dead or backing off.
@@ -273,7 +183,10 @@ struct Channel::Impl {
       : queue(queue),
         channel(std::move(dialled)),
         on_change(std::make_shared<absl::AnyInvocable<void()>>(std::move(on_change))) {}
-  ~Impl() { *self = nullptr; }
+  ~Impl() {
+    *self = nullptr;
+    queue.Discard(std::move(channel));
+  }
 
   // The wait ends when the channel is destroyed, except on one that failed for good.
   void Follow() {

@@ -46,7 +46,8 @@ struct QueueAndLoop {
   std::shared_ptr<core::Loop> loop{};
 };
 
-// Off the loop. Fails in a child of a process that had started gRPC, where any call would hang.
+// A new loop or, once there are a few, the least used. Off the loop. Fails in a child of a process
+// that had started gRPC, where any call would hang.
 absl::StatusOr<QueueAndLoop> StartLoop();
 
 // Destroying it cancels it.

@@ -3,6 +3,7 @@
 #include <iterator>
 #include <utility>
 
+#include "core/paging.h"
 #include "core/text.h"
 #include "core/txn.h"
 
@@ -90,7 +91,9 @@ bool HoldsForNoKeys(const Condition& condition) {
 
 std::vector<KeyValue> TakeAll(google::protobuf::RepeatedPtrField<wire::KeyValue>& kvs) {
   std::vector<KeyValue> taken;
-  taken.reserve(static_cast<std::size_t>(kvs.size()));
+  // With room for a listing's first page, so that joining them needs no second vector.
+  const std::int64_t room = kvs.size() > core::kFirstPageKeys ? core::kFirstPageKeys : 0;
+  taken.reserve(static_cast<std::size_t>(kvs.size() + room));
   for (wire::KeyValue& kv : kvs) taken.push_back(Take(kv));
   return taken;
 }

@@ -119,6 +119,7 @@ void Watches::OnCancelled(std::int64_t id, const wire::WatchResponse& response) 
 
 void Watches::OnEvents(Entry& entry, wire::WatchResponse& response) {
   std::vector<Event> events = std::exchange(entry.partial, {});
+  events.reserve(events.size() + static_cast<std::size_t>(response.events_size()));
   const Revision last = response.events().rbegin()->kv().mod_revision();
   for (wire::Event& event : *response.mutable_events()) {
     if (hidden_.Contains(event.kv().key())) continue;

@@ -6,7 +6,7 @@ muster_test(etcd
     failover_test.cc
     fixtures.cc
     interop_test.cc
-    lifetime_test.cc
+    lifetime_test.cc load_test.cc
     restart_test.cc
     security_test.cc
     watch_test.cc

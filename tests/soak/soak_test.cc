@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "support/process.h"
+#include "muster/etcd_client.h"
+#include "support/etcd_cluster.h"
+#include "support/relay.h"
 
 namespace muster {
 namespace {
@@ -29,6 +31,18 @@ TEST(Soak, FailsWhenWorkStops) {
   const test::RunResult result = BriefSoak({"--plant-stall", "--patience", "1"});
   EXPECT_EQ(result.exit_code, 1);
   EXPECT_THAT(result.out, HasSubstr("FAILED: no progress in stall"));
+}
+
+TEST(Soak, HangingUpDuringAHandshakeLeavesNoConnection) {
+  const test::EtcdCluster etcd;
+  test::Relay relay(etcd.endpoint());
+  relay.Stall();
+  const Store client = RetryingEtcdClient::Create({.endpoints = {relay.endpoint()}}).value();
+  EXPECT_FALSE(client.Get("k", {.call = {.timeout = std::chrono::milliseconds(500)}}).ok());
+  ASSERT_TRUE(test::Eventually([&] { return relay.stats().open_sockets > 0; }));
+  client.Close();
+  relay.Heal();
+  EXPECT_TRUE(test::Eventually([&] { return relay.stats().open_sockets == 0; }));
 }
 
 }  // namespace

@@ -1,0 +1,145 @@
+#include "etcd/queue.h"
+
+#include <grpc/support/time.h>
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <utility>
+
+#include "absl/base/dynamic_annotations.h"
+#include "core/status.h"
+#include "core/worker.h"
+#include "etcd/channel.h"
+
+namespace muster::etcd {
+namespace {
+
+constexpr int kBusy = 4;
+constexpr std::size_t kLongestBurst = 128;
+
+// Before 1.53, gRPC never frees a connection whose channel was destroyed during the handshake.
+bool LeaksHandshakes() {
+  int major = 0, minor = 0;
+  std::sscanf(grpc::Version().c_str(), "%d.%d", &major, &minor);
+  return major == 1 && minor < 53;
+}
+
+}  // namespace
+
+gpr_timespec Never() { return gpr_inf_future(GPR_CLOCK_MONOTONIC); }
+
+gpr_timespec In(std::chrono::nanoseconds wait) {
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_nanos(wait.count(), GPR_TIMESPAN));
+}
+
+// By now all operations are cancelled, but gRPC has yet to hand them back.
+Queue::~Queue() {
+  lingering_.clear();
+  while (outstanding_ > 0 || waking_) {
+    Wait(core::TimePoint::max());
+    Dispatch();
+  }
+  queue_.Shutdown();
+  for (Event event; queue_.Next(&event.tag, &event.ok);) {
+  }
+}
+
+void* Queue::Tag(Completion completion) {
+  ++outstanding_;
+  return new Completion(std::move(completion));
+}
+
+core::Pending Queue::Expect() {
+  ++expected_;
+  return core::Pending([this] { --expected_; });
+}
+
+void Queue::Discard(std::shared_ptr<grpc::Channel> channel) {
+  static const bool leaks = LeaksHandshakes();
+  if (!leaks) return;
+  lingering_[++discarded_] = std::move(channel);
+  Linger(discarded_, std::chrono::steady_clock::now() + std::chrono::seconds(30));
+}
+
+// A channel that has failed dials on, and does not say when it is in a handshake.
+void Queue::Linger(std::uint64_t id, core::TimePoint until) {
+  const auto found = lingering_.find(id);
+  if (found == lingering_.end()) return;
+  const grpc_connectivity_state state = found->second->GetState(/*try_to_connect=*/false);
+  const bool dials = state == GRPC_CHANNEL_CONNECTING || state == GRPC_CHANNEL_TRANSIENT_FAILURE;
+  if (!dials || std::chrono::steady_clock::now() > until) {
+    lingering_.erase(found);
+    return;
+  }
+  found->second->NotifyOnStateChange(state, In(std::chrono::seconds(1)), &queue_,
+                                     Tag([this, id, until](bool) { Linger(id, until); }));
+}
+
+void Queue::Wait(core::TimePoint until) {
+  gpr_timespec deadline =
+      until == core::TimePoint::max() ? Never() : In(until - std::chrono::steady_clock::now());
+  // gRPC's templates finish here what another thread began. The queue orders the two, but
+  // ThreadSanitizer cannot see that in a gRPC that was built without it.
+  ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
+  Event event;
+  while (events_.size() < burst_ &&
+         queue_.AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+    events_.push_back(event);
+    deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
+  }
+  ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();
+}
+
+void Queue::Dispatch() {
+  // Looking for a further event costs a system call, so it is done only under load.
+  burst_ = expected_ >= kBusy ? kLongestBurst : 1;
+  for (const Event& event : events_) {
+    if (event.tag == &alarm_) {
+      const std::lock_guard lock(wake_mutex_);
+      waking_ = false;
+    } else {
+      --outstanding_;
+      const std::unique_ptr<Completion> completion(static_cast<Completion*>(event.tag));
+      (*completion)(event.ok);
+    }
+  }
+  events_.clear();
+}
+
+void Queue::Wake() {
+  const std::lock_guard lock(wake_mutex_);
+  if (std::exchange(waking_, true)) return;
+  alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+}
+
+absl::StatusOr<QueueAndLoop> StartLoop() {
+  const core::SignalsBlocked blocked;  // For the threads that gRPC starts.
+  // gRPC is never shut down: doing so as the last client goes is slow, and races with exit.
+  static const pid_t owner = (grpc_init(), getpid());
+  if (getpid() != owner) return core::ForkedError();
+
+  // One thread at a time polls for all of gRPC, so further loops would only add hand-overs.
+  constexpr std::size_t kMaxLoops = 4;
+  struct Pool {
+    std::mutex mutex;
+    std::array<std::pair<std::weak_ptr<core::Loop>, Queue*>, kMaxLoops> loops;
+  };
+  static Pool& pool = *new Pool();
+  const std::lock_guard lock(pool.mutex);
+  auto& [least_used, its_queue] = *std::min_element(
+      pool.loops.begin(), pool.loops.end(),
+      [](const auto& a, const auto& b) { return a.first.use_count() < b.first.use_count(); });
+  std::shared_ptr<core::Loop> loop = least_used.lock();
+  if (!loop) {
+    auto queue = std::make_unique<Queue>();
+    its_queue = queue.get();
+    least_used = loop = core::Loop::Create(std::move(queue));
+  }
+  return QueueAndLoop{its_queue, std::move(loop)};
+}
+
+}  // namespace muster::etcd
