@@ -11,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "cli/exit_code.h"
 #include "cli/signals.h"
+#include "core/fd.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "muster/log.h"
@@ -18,7 +19,7 @@
 namespace muster::cli {
 namespace {
 
-// After a failed read or write: whether to try again. It waits if the stream is non-blocking.
+// After a failed read: whether to try again. It waits if the stream is non-blocking.
 bool ShouldRetry(int fd, short event) {
   if (errno != EINTR && errno != EAGAIN) return false;
   pollfd entry{fd, event, 0};
@@ -29,14 +30,7 @@ bool ShouldRetry(int fd, short event) {
 
 // Returns 0, or errno.
 int WriteAll(int fd, std::string_view text) {
-  while (!text.empty()) {
-    const int signal_before = StopSignal();
-    const ssize_t written = write(fd, text.data(), text.size());
-    if (written < 0 && !ShouldRetry(fd, POLLOUT)) return errno;
-    if (written > 0) text.remove_prefix(written);
-    if (!text.empty() && StopSignal() != signal_before) return EINTR;
-  }
-  return 0;
+  return core::WriteAll(fd, text, [] { return StopSignal() != 0; });
 }
 
 absl::Status StreamError(const std::string& what, int error) {

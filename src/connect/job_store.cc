@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <future>
 #include <thread>
 #include <utility>
 
@@ -46,39 +45,6 @@ std::string ShellWord(const std::string& word) {
   return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
 }
 
-// A scheduler may start a node before its name is known, even to itself. Until it is, nobody can
-// tell who hosts.
-absl::StatusOr<Addresses> AwaitAddresses(const http::HostPort& master,
-                                         const JobStoreOptions& options, core::TimePoint deadline) {
-  constexpr Duration kCheckEvery{20};
-  constexpr Duration kAskEvery{500};
-  if (const auto numeric = http::ParseNumeric(master)) return Addresses{*numeric};
-  std::string trouble = "no answer from the name server about " + master.host;
-  core::LogThrottle log;
-  core::Pending lookup;
-  std::future<absl::StatusOr<Addresses>> answer;
-  for (core::TimePoint next_lookup = Clock::now(); Clock::now() < deadline;) {
-    if (options.call.stop.stop_requested()) return core::StoppedError();
-    if (!answer.valid() && Clock::now() >= next_lookup) {
-      std::promise<absl::StatusOr<Addresses>> promise;
-      answer = promise.get_future();
-      lookup = http::ResolveAside(master, [promise = std::move(promise)](auto addresses) mutable {
-        promise.set_value(std::move(addresses));
-      });
-    }
-    if (!answer.valid()) {
-      std::this_thread::sleep_for(kCheckEvery);
-    } else if (answer.wait_for(kCheckEvery) == std::future_status::ready) {
-      absl::StatusOr<Addresses> addresses = answer.get();
-      if (addresses.ok()) return addresses;
-      trouble = core::MessageOf(addresses.status());
-      log.Log(Clock::now(), LogLevel::kWarning, trouble + "; retrying");
-      next_lookup = Clock::now() + kAskEvery;
-    }
-  }
-  return core::MarkUnreachable(absl::DeadlineExceededError("timed out: " + trouble));
-}
-
 // OK once this node has no reason to host: a master has let it in, or something has given an answer
 // that the job's first request will get too, and report.
 absl::Status Knock(const Store& store, const JobStoreOptions& options, core::TimePoint deadline) {
@@ -94,8 +60,13 @@ absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const Store& st
                                    const JobStoreOptions& options) {
   const core::TimePoint deadline =
       core::Later(Clock::now(), options.call.timeout.value_or(options.connect.retry.total_timeout));
-  absl::StatusOr<Addresses> addresses = AwaitAddresses(master, options, deadline);
-  if (!addresses.ok()) return addresses.status();
+  // Until the name is known, nobody can tell who hosts.
+  absl::StatusOr<Addresses> addresses = http::AwaitAddresses(master, deadline, options.call.stop);
+  if (absl::IsCancelled(addresses.status())) return addresses.status();
+  if (!addresses.ok()) {
+    return core::MarkUnreachable(
+        absl::DeadlineExceededError("timed out: " + core::MessageOf(addresses.status())));
+  }
   if (std::any_of(addresses->begin(), addresses->end(), std::mem_fn(&http::Address::IsWildcard))) {
     return absl::InvalidArgumentError("the master's address " + master.ToString() +
                                       " is a wildcard, which names no node: give the host's own");

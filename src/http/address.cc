@@ -143,7 +143,7 @@ bool Address::IsLocal() const {
 
 Address LocalEndOf(const Socket& socket) {
   Address address;
-  getsockname(socket.fd(), address.raw(), &address.size);
+  getsockname(socket.get(), address.raw(), &address.size);
   return address;
 }
 
@@ -182,7 +182,7 @@ absl::StatusOr<Socket> Listen(const Address& address) {
   constexpr int kBacklog = 32'768;  // A whole job may connect at once. The kernel may cut it.
   constexpr int kOn = 1;
   Socket listener(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const int fd = listener.fd();
+  const int fd = listener.get();
   if (listener && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn) == 0 &&
       bind(fd, address.raw(), address.size) == 0 && listen(fd, kBacklog) == 0) {
     return listener;

@@ -3,35 +3,43 @@
 #include <poll.h>
 
 #include <cerrno>
+#include <future>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "core/log.h"
+#include "core/status.h"
 #include "core/worker.h"
 
 namespace muster::http {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr Duration kCheckEvery{20};
+constexpr Duration kAskEvery{500};
 // For an address that is not the name's last.
 constexpr Duration kPatiencePerAddress{1'500};
 
 // These two return 0 or an errno.
 int StartConnecting(Socket& into, const Address& address) {
   into = Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (into && connect(into.fd(), address.raw(), address.size) == 0) return 0;
+  if (into && connect(into.get(), address.raw(), address.size) == 0) return 0;
   return errno == EINPROGRESS ? 0 : errno;
 }
 
 int FinishConnecting(const Socket& writable, const Address& address) {
   int error = 0;
   socklen_t size = sizeof error;
-  getsockopt(writable.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  getsockopt(writable.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   if (error != 0) return error;
   if (LocalEndOf(writable).Numeric().ToString() != address.Numeric().ToString()) return 0;
   // With no listener yet, TCP can connect a socket to itself, and it then holds the port.
   const linger at_once{.l_onoff = 1, .l_linger = 0};
-  setsockopt(writable.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  setsockopt(writable.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
   return ECONNREFUSED;
 }
 
@@ -63,7 +71,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
       timer_ = reactor_.loop().Soon([this, error] { Failed(error); });
       return;
     }
-    step_ = reactor_.While(socket_.fd(), Reactor::Readiness::kWritable, [this] { Connected(); });
+    step_ = reactor_.While(socket_.get(), Reactor::Readiness::kWritable, [this] { Connected(); });
     timer_ = reactor_.loop().After(tried_ < addresses_.size() ? kPatiencePerAddress : kForever,
                                    [this] { Failed(ETIMEDOUT); });
   }
@@ -106,7 +114,7 @@ bool Answers(const Address& local) {
   constexpr int kPatienceMillis = 500;
   Socket probe;
   if (StartConnecting(probe, local) != 0) return false;
-  pollfd wanted{.fd = probe.fd(), .events = POLLOUT, .revents = 0};
+  pollfd wanted{.fd = probe.get(), .events = POLLOUT, .revents = 0};
   return poll(&wanted, 1, kPatienceMillis) == 1 && FinishConnecting(probe, local) == 0;
 }
 
@@ -127,6 +135,40 @@ core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> don
     const std::lock_guard lock(asker->mutex);
     asker->done = nullptr;
   });
+}
+
+absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,
+                                               const std::stop_token& stop) {
+  if (const auto numeric = ParseNumeric(where)) return std::vector{*numeric};
+  std::promise<absl::StatusOr<std::vector<Address>>> promise;
+  auto answer = promise.get_future();
+  const core::Pending lookup = ResolveAside(
+      where, [promise = std::move(promise)](auto found) mutable { promise.set_value(found); });
+  while (answer.wait_for(kCheckEvery) != std::future_status::ready) {
+    if (stop.stop_requested()) return core::StoppedError();
+    if (Clock::now() > deadline) {
+      return absl::UnavailableError("no answer from the name server about " + where.host);
+    }
+  }
+  return answer.get();
+}
+
+absl::StatusOr<std::vector<Address>> AwaitAddresses(const HostPort& where, core::TimePoint deadline,
+                                                    const std::stop_token& stop,
+                                                    const char* advice) {
+  core::LogThrottle log;
+  while (true) {
+    absl::StatusOr<std::vector<Address>> addresses = ResolveBy(where, deadline, stop);
+    if (addresses.ok()) return addresses;
+    const core::TimePoint next = std::min(Clock::now() + kAskEvery, deadline);
+    if (next < deadline && !stop.stop_requested()) {
+      log.Log(Clock::now(), LogLevel::kWarning,
+              core::MessageOf(addresses.status()) + "; retrying" + advice);
+    }
+    while (Clock::now() < next && !stop.stop_requested()) std::this_thread::sleep_for(kCheckEvery);
+    if (stop.stop_requested()) return core::StoppedError();
+    if (next == deadline) return addresses;
+  }
 }
 
 }  // namespace muster::http

@@ -20,4 +20,14 @@ bool Answers(const Address& local);
 // Cancelling waits for a running `done`, and never for the name server.
 core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done);
 
+// As Resolve, but it ends at the deadline (Unavailable) or at a stop.
+absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,
+                                               const std::stop_token& stop);
+
+// A scheduler may start a node before its name is known, even to itself. This asks until the
+// deadline, and logs each failure with `advice` after it.
+absl::StatusOr<std::vector<Address>> AwaitAddresses(const HostPort& where, core::TimePoint deadline,
+                                                    const std::stop_token& stop,
+                                                    const char* advice = "");
+
 }  // namespace muster::http

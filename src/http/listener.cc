@@ -214,14 +214,14 @@ Listener::Listener(Reactor& reactor, Socket socket, Routes& routes, Duration tim
 Listener::~Listener() = default;
 
 void Listener::Listen() {
-  accepting_ = reactor_.While(socket_.fd(), Reactor::Readiness::kReadable, [this] { Accept(); });
+  accepting_ = reactor_.While(socket_.get(), Reactor::Readiness::kReadable, [this] { Accept(); });
 }
 
 void Listener::Accept() {
   // Only for the first is it known that somebody is waiting.
   if (callers_.size() >= max_callers_) return MakeRoom();
   for (int i = 0; i < kAcceptsPerTurn && callers_.size() < max_callers_; ++i) {
-    Socket accepted(accept4(socket_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Socket accepted(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!accepted) {
       if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) MakeRoom();
       return;

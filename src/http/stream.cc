@@ -12,8 +12,8 @@ namespace muster::http {
 Stream::Stream(Reactor& reactor, Socket socket, std::function<void()> changed)
     : reactor_(reactor), socket_(std::move(socket)), changed_(std::move(changed)) {
   constexpr int kOn = 1;
-  setsockopt(socket_.fd(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
-  reading_ = reactor_.While(socket_.fd(), Reactor::Readiness::kReadable, [this] { Receive(); });
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
+  reading_ = reactor_.While(socket_.get(), Reactor::Readiness::kReadable, [this] { Receive(); });
 }
 
 // The buffer goes with what is taken, so an idle stream holds no memory.
@@ -33,7 +33,7 @@ std::string Stream::why_ended() const {
 
 void Stream::Receive() {
   char buffer[64 << 10];
-  const ssize_t bytes = recv(socket_.fd(), buffer, sizeof buffer, 0);
+  const ssize_t bytes = recv(socket_.get(), buffer, sizeof buffer, 0);
   if (bytes < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (bytes > 0) {
     input_.append(buffer, static_cast<std::size_t>(bytes));
@@ -52,7 +52,7 @@ void Stream::Write(std::string bytes) {
   output_ = std::move(bytes);
   Flush();
   if (output_.empty()) return;
-  writing_ = reactor_.While(socket_.fd(), Reactor::Readiness::kWritable, [this] {
+  writing_ = reactor_.While(socket_.get(), Reactor::Readiness::kWritable, [this] {
     Flush();
     Tell();
   });
@@ -61,12 +61,12 @@ void Stream::Write(std::string bytes) {
 void Stream::Flush() {
   while (sent_ < output_.size()) {
     const ssize_t bytes =
-        send(socket_.fd(), output_.data() + sent_, output_.size() - sent_, MSG_NOSIGNAL);
+        send(socket_.get(), output_.data() + sent_, output_.size() - sent_, MSG_NOSIGNAL);
     if (bytes < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (bytes < 0) {
       // A refusal may still be unread, so the input is left to come to its own end.
       error_ = errno;
-      shutdown(socket_.fd(), SHUT_RDWR);
+      shutdown(socket_.get(), SHUT_RDWR);
       break;
     }
     sent_ += static_cast<std::size_t>(bytes);
@@ -76,7 +76,7 @@ void Stream::Flush() {
   writing_.Cancel();
 }
 
-void Stream::EndOutput() const { shutdown(socket_.fd(), SHUT_WR); }
+void Stream::EndOutput() const { shutdown(socket_.get(), SHUT_WR); }
 
 void Stream::Tell() const {
   const std::function<void()> changed = changed_;

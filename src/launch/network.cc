@@ -8,11 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <future>
-#include <thread>
 
-#include "core/log.h"
-#include "core/status.h"
 #include "http/dialer.h"
 #include "launch/given.h"
 
@@ -21,27 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr Duration kCheckEvery{20};
-constexpr Duration kAskEvery{500};
 constexpr Duration kStoreLookupLimit{5'000};
-
-absl::StatusOr<http::Address> LookUp(const http::HostPort& where, Clock::time_point deadline,
-                                     const std::stop_token& stop) {
-  if (const auto numeric = http::ParseNumeric(where)) return *numeric;
-  std::promise<absl::StatusOr<std::vector<http::Address>>> promise;
-  auto answer = promise.get_future();
-  const core::Pending lookup = http::ResolveAside(
-      where, [promise = std::move(promise)](auto found) mutable { promise.set_value(found); });
-  while (answer.wait_for(kCheckEvery) != std::future_status::ready) {
-    if (stop.stop_requested()) return core::StoppedError();
-    if (Clock::now() > deadline) {
-      return absl::UnavailableError("no answer from the name server about " + where.host);
-    }
-  }
-  const auto found = answer.get();
-  if (!found.ok()) return found.status();
-  return found->front();
-}
 
 // A dual-stack socket's port is free for both kinds of address.
 absl::StatusOr<std::pair<int, Fd>> HoldFreePort() {
@@ -67,11 +43,12 @@ std::string AddressTowards(const std::string& store_url, const std::stop_token& 
   std::string first = store_url.substr(scheme == std::string::npos ? 0 : scheme + 3);
   first = first.substr(0, first.find_first_of(",/"));
   const absl::StatusOr<http::HostPort> where = http::ParseHostPort(WithPort(first, "2379"));
-  const absl::StatusOr<http::Address> store =
-      where.ok() ? LookUp(*where, Clock::now() + kStoreLookupLimit, stop) : where.status();
-  if (store.ok() && !store->IsLoopback() && !store->IsWildcard()) {
-    const http::Socket probe(socket(store->storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (probe && connect(probe.fd(), store->raw(), store->size) == 0) {
+  if (!where.ok()) return http::OutwardAddress();
+  const auto found = http::ResolveBy(*where, Clock::now() + kStoreLookupLimit, stop);
+  if (found.ok() && !found->front().IsLoopback() && !found->front().IsWildcard()) {
+    http::Address store = found->front();
+    const Fd probe(socket(store.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (probe && connect(probe.get(), store.raw(), store.size) == 0) {
       return http::LocalEndOf(probe).Numeric().host;
     }
   }
@@ -80,17 +57,10 @@ std::string AddressTowards(const std::string& store_url, const std::stop_token& 
 
 absl::StatusOr<std::string> AwaitName(const std::string& host, Duration timeout,
                                       const std::stop_token& stop) {
-  const Clock::time_point deadline = Clock::now() + timeout;
-  core::LogThrottle log;
-  while (true) {
-    const absl::StatusOr<http::Address> address = LookUp({host, 0}, deadline, stop);
-    if (address.ok()) return address->Numeric().host;
-    if (stop.stop_requested()) return core::StoppedError();
-    if (Clock::now() + kAskEvery > deadline) return address.status();
-    log.Log(Clock::now(), LogLevel::kWarning,
-            core::MessageOf(address.status()) + "; retrying (--host sets a node's address)");
-    std::this_thread::sleep_for(kAskEvery);
-  }
+  const auto addresses = http::AwaitAddresses({host, 0}, Clock::now() + timeout, stop,
+                                              " (--host sets a node's address)");
+  if (!addresses.ok()) return addresses.status();
+  return addresses->front().Numeric().host;
 }
 
 bool IsOwnMachineOnly(const std::string& address) {

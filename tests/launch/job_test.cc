@@ -69,6 +69,20 @@ TEST_F(Job, OneBudgetForAllNodes) {
   }
 }
 
+TEST_F(Job, NodesThatDisagreeAboutTheBudgetAreWarned) {
+  const auto warnings = [&](const std::string& job, const std::string& second) {
+    Process& a = Join("a", "--nnodes 2 --max-restarts 1 --job " + job, "true");
+    Process& b = Join("b", "--nnodes 2 --max-restarts " + second + " --job " + job, "true");
+    EXPECT_EQ(a.Wait(), 0);
+    EXPECT_EQ(b.Wait(), 0);
+    return a.err() + b.err();
+  };
+  EXPECT_THAT(warnings("same", "1"), testing::Not(HasSubstr("disagree")));
+  EXPECT_THAT(warnings("other", "5"),
+              testing::AnyOf(HasSubstr("restarts: 1 here and 5 on another"),
+                             HasSubstr("restarts: 5 here and 1 on another")));
+}
+
 TEST_F(Job, EveryNodePrintsTheFirstFailure) {
   for (const char* name : {"a", "b", "c"}) {
     Join(name, "--nnodes 3 --nproc-per-node 2 --max-restarts 0",
