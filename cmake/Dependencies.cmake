@@ -1,24 +1,16 @@
-# Every dependency comes from the system: nothing is vendored or downloaded.
+# Every dependency comes from the system: nothing is vendored or downloaded. A library that is added
+# here goes into LinkedLibraries.cmake, muster.pc.in and Deb.cmake too.
 
-find_package(Threads REQUIRED)
-find_package(absl CONFIG REQUIRED)
-# Debian's Protobuf has no CONFIG package; newer ones work only through theirs.
-find_package(Protobuf CONFIG QUIET)
-if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/LinkedLibraries.cmake)
+muster_find_linked_libraries(REQUIRED)
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json CONFIG REQUIRED)
 endif()
-find_package(OpenSSL REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(muster_libevent REQUIRED IMPORTED_TARGET
-                  libevent_core libevent_extra libevent_pthreads)
 
 set(MUSTER_PUBLIC_LIBRARIES absl::any_invocable absl::status absl::statusor Threads::Threads)
 set(MUSTER_PRIVATE_LIBRARIES
   absl::cleanup
+  absl::cord
   absl::flat_hash_map
   absl::flat_hash_set
   absl::random_random
@@ -26,10 +18,14 @@ set(MUSTER_PRIVATE_LIBRARIES
   absl::strings
   absl::time
   gRPC::grpc++
-  nlohmann_json::nlohmann_json
+  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>  # Only headers: users need not have it.
   OpenSSL::Crypto
   OpenSSL::SSL
   PkgConfig::muster_libevent
   protobuf::libprotobuf
   spdlog::spdlog
   ZLIB::ZLIB)
+
+# For the files that include gRPC's C++ headers. Without NDEBUG these call absl::Mutex::Dtor, which
+# an optimised Abseil, such as conda-forge's, may not export.
+set(MUSTER_GRPC_DEFINITIONS $<$<NOT:$<CONFIG:Release>>:NDEBUG>)

@@ -7,3 +7,6 @@ add_subdirectory(connect)
 add_subdirectory(rendezvous)
 add_subdirectory(recipes)
 add_subdirectory(launch)
+
+set_source_files_properties(etcd/channel.cc TARGET_DIRECTORY muster
+                            PROPERTIES COMPILE_DEFINITIONS ${MUSTER_GRPC_DEFINITIONS})

@@ -19,5 +19,6 @@ add_custom_command(
           --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> other_client.proto
   DEPENDS other_client.proto
   VERBATIM)
-set_source_files_properties(${other_client} PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${other_client} PROPERTIES COMPILE_OPTIONS -w
+                            COMPILE_DEFINITIONS ${MUSTER_GRPC_DEFINITIONS})
 target_sources(etcd_test PRIVATE ${other_client})
