@@ -26,6 +26,6 @@ set(MUSTER_PRIVATE_LIBRARIES
   spdlog::spdlog
   ZLIB::ZLIB)
 
-# For the files that include gRPC's C++ headers. Without NDEBUG these call absl::Mutex::Dtor, which
+# For the layer that sees gRPC. Without NDEBUG, gRPC's headers call absl::Mutex::Dtor, which
 # an optimised Abseil, such as conda-forge's, may not export.
 set(MUSTER_GRPC_DEFINITIONS $<$<NOT:$<CONFIG:Release>>:NDEBUG>)

@@ -24,5 +24,5 @@ target_sources(muster PRIVATE ${sources})
 target_include_directories(muster SYSTEM PRIVATE ${out})
 set_source_files_properties(${sources} TARGET_DIRECTORY muster
                             PROPERTIES GENERATED ON COMPILE_OPTIONS -w)
-set_source_files_properties(${out}/muster_services.grpc.pb.cc TARGET_DIRECTORY muster
+set_source_files_properties(${sources} TARGET_DIRECTORY muster
                             PROPERTIES COMPILE_DEFINITIONS ${MUSTER_GRPC_DEFINITIONS})

@@ -8,5 +8,7 @@ add_subdirectory(rendezvous)
 add_subdirectory(recipes)
 add_subdirectory(launch)
 
-set_source_files_properties(etcd/channel.cc TARGET_DIRECTORY muster
+get_target_property(etcd_sources muster SOURCES)
+list(FILTER etcd_sources INCLUDE REGEX "/src/etcd/[^/]+$")
+set_source_files_properties(${etcd_sources} TARGET_DIRECTORY muster
                             PROPERTIES COMPILE_DEFINITIONS ${MUSTER_GRPC_DEFINITIONS})
