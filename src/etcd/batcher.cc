@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <string_view>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "etcd/write.h"
 
 namespace muster::etcd {
@@ -16,7 +16,8 @@ using core::Outcome;
 
 // etcd's default limit on steps, less the receipt.
 constexpr std::size_t kMaxPuts = 127;
-constexpr std::size_t kNeverSplit = 16;
+// Fewer puts than this are not worth a transaction beside another.
+constexpr std::size_t kWorthwhile = 16;
 
 }  // namespace
 
@@ -39,12 +40,14 @@ class Batcher::Put final : public core::Write {
     });
   }
 
-  bool in_doubt() const override { return unknown_ || (batched_ && batcher_.batch_->in_doubt()); }
+  bool in_doubt() const override {
+    return unknown_ || (batch_ != nullptr && batch_->write->in_doubt());
+  }
 
   std::optional<TxnResult> Salvage() override {
     if (const auto* result = outcome_ ? std::get_if<TxnResult>(&*outcome_) : nullptr)
       return *result;
-    std::optional<TxnResult> result = batched_ ? batcher_.batch_->Salvage() : std::nullopt;
+    std::optional<TxnResult> result = batch_ != nullptr ? batch_->write->Salvage() : std::nullopt;
     if (result) result->results.resize(1);
     return result;
   }
@@ -75,7 +78,7 @@ class Batcher::Put final : public core::Write {
   core::Attempt attempt_;
   core::Reply<TxnResult> reply_;
   std::optional<Outcome<TxnResult>> outcome_;
-  bool batched_ = false;
+  Batch* batch_ = nullptr;
   bool alone_ = false;    // Its batch was refused, perhaps for its sake.
   bool unknown_ = false;  // Its batch could not be settled.
   core::Pending delivery_;
@@ -92,19 +95,19 @@ std::unique_ptr<core::Write> Batcher::NewPut(Op put) {
 
 void Batcher::Remove(Put& put) {
   queue_.erase(put.place_);
-  if (put.batched_) {
-    std::replace(members_.begin(), members_.end(), &put, static_cast<Put*>(nullptr));
+  if (Batch* batch = put.batch_) {
+    std::vector<Put*>& members = batch->members;
+    std::replace(members.begin(), members.end(), &put, static_cast<Put*>(nullptr));
+    batch->abandoned_keys.push_back(put.op_.range.first());
     // A put that was reported as not applied must not go out with the others after all.
-    const bool sent = batch_->in_doubt() || batch_->Salvage();
-    const bool deserted =
-        std::all_of(members_.begin(), members_.end(), [](Put* left) { return left == nullptr; });
-    if (!sent || deserted) Dissolve();
+    const bool sent = batch->write->in_doubt() || batch->write->Salvage();
+    if (!sent || batch->abandoned_keys.size() == members.size()) Dissolve(*batch);
   }
   Schedule();
 }
 
 void Batcher::Schedule() {
-  if (attempt_ || next_ || queue_.empty()) return;
+  if (next_ || queue_.empty() || (batches_[0].attempt && batches_[1].attempt)) return;
   next_ = caller_.router().loop().Soon([this] {
     next_.Cancel();
     Advance();
@@ -112,65 +115,89 @@ void Batcher::Schedule() {
 }
 
 void Batcher::Advance() {
-  if (!batch_) Gather();
-  const auto ready = std::find_if(members_.begin(), members_.end(),
-                                  [](const Put* put) { return put != nullptr && put->ready(); });
-  if (ready == members_.end()) return;
-  attempt_ = batch_->Try((*ready)->attempt_,
-                         [this](Outcome<TxnResult> outcome) { Finished(std::move(outcome)); });
+  for (Batch& batch : batches_) {
+    if (batch.attempt) continue;
+    if (!batch.write) Gather(batch);
+    const auto ready = std::find_if(batch.members.begin(), batch.members.end(),
+                                    [](const Put* put) { return put != nullptr && put->ready(); });
+    if (ready == batch.members.end()) continue;
+    batch.attempt = batch.write->Try(
+        (*ready)->attempt_,
+        [this, &batch](Outcome<TxnResult> outcome) { Finished(batch, std::move(outcome)); });
+  }
 }
 
-void Batcher::Gather() {
-  Txn txn;
-  std::set<std::string_view> keys;
+std::vector<Batcher::Put*> Batcher::Choose() const {
+  // Busy callers so fall into three groups: etcd has two while the third is being answered.
+  const std::size_t most = std::clamp((queue_.size() + 2) / 3, kWorthwhile, kMaxPuts);
+  absl::flat_hash_set<std::string_view> keys;
+  for (const Batch& batch : batches_) {
+    keys.insert(batch.abandoned_keys.begin(), batch.abandoned_keys.end());
+  }
+  std::vector<Put*> chosen;
   std::size_t bytes = 0;
-  // Busy callers so fall into two groups, and etcd serves one while the other is being answered.
-  const std::size_t most = std::clamp((queue_.size() + 1) / 2, kNeverSplit, kMaxPuts);
   for (Put* put : queue_) {
     const Op& op = put->op_;
-    if (!keys.insert(op.range.first()).second || !put->ready()) continue;
+    if (!keys.insert(op.range.first()).second || put->batch_ != nullptr || !put->ready()) continue;
     bytes += op.range.first().size() + op.value.size();
-    if (!members_.empty() && (put->alone_ || bytes > max_bytes_)) break;
-    put->batched_ = true;
-    members_.push_back(put);
-    txn.then.push_back(op);
-    if (put->alone_ || members_.size() == most) break;
+    if (!chosen.empty() && (put->alone_ || bytes > max_bytes_)) break;
+    chosen.push_back(put);
+    if (put->alone_ || chosen.size() == most) break;
   }
-  if (members_.empty()) return;
-  batch_ = NewWrite(caller_, receipts_, std::move(txn), Delivery::kExactlyOnce);
+  return chosen;
 }
 
-void Batcher::Finished(Outcome<TxnResult> outcome) {
-  attempt_.Cancel();
-  std::optional<TxnResult> salvaged = batch_->Salvage();
+void Batcher::Gather(Batch& batch) {
+  const std::size_t least = batches_[0].write || batches_[1].write ? kWorthwhile : 1;
+  std::size_t waiting = 0;
+  for (auto put = queue_.rbegin(); put != queue_.rend() && waiting < least; ++put) {
+    waiting += (*put)->batch_ == nullptr && (*put)->ready() ? 1 : 0;
+  }
+  if (waiting < least) return;
+  std::vector<Put*> chosen = Choose();
+  if (chosen.size() < least) return;
+  Txn txn;
+  txn.then.reserve(chosen.size());
+  for (Put* put : chosen) {
+    put->batch_ = &batch;
+    txn.then.push_back(put->op_);
+  }
+  batch.members = std::move(chosen);
+  batch.write = NewWrite(caller_, receipts_, std::move(txn), Delivery::kExactlyOnce);
+}
+
+void Batcher::Finished(Batch& batch, Outcome<TxnResult> outcome) {
+  batch.attempt.Cancel();
+  std::optional<TxnResult> salvaged = batch.write->Salvage();
   const auto* failure = std::get_if<Failure>(&outcome);
   const bool final = failure == nullptr || failure->retry == Failure::Retry::kNever;
   TxnResult* result = std::get_if<TxnResult>(&outcome);
   if (result == nullptr && final && salvaged) result = &*salvaged;
-  const bool in_doubt = batch_->in_doubt();
+  const bool in_doubt = batch.write->in_doubt();
 
   Schedule();  // First, so that etcd works on the next batch while this one's callers are told.
-  for (std::size_t i = 0; i < members_.size(); ++i) {
-    Put* put = members_[i];
+  for (std::size_t i = 0; i < batch.members.size(); ++i) {
+    Put* put = batch.members[i];
     if (put == nullptr) continue;
     if (result != nullptr) {
       put->Finish(
           TxnResult{true, {std::move(result->results[i])}, result->revision, result->details_lost});
-    } else if (final && !in_doubt && members_.size() > 1) {
+    } else if (final && !in_doubt && batch.members.size() > 1) {
       put->alone_ = true;
     } else if (final || put->ready()) {
       put->unknown_ = final && in_doubt;
       put->Finish(*failure);
     }
   }
-  if (final || (!in_doubt && !salvaged)) Dissolve();
+  if (final || (!in_doubt && !salvaged)) Dissolve(batch);
 }
 
-void Batcher::Dissolve() {
-  attempt_.Cancel();
-  batch_.reset();
-  for (Put* put : std::exchange(members_, {})) {
-    if (put != nullptr) put->batched_ = false;
+void Batcher::Dissolve(Batch& batch) {
+  batch.attempt.Cancel();
+  batch.write.reset();
+  batch.abandoned_keys.clear();
+  for (Put* put : std::exchange(batch.members, {})) {
+    if (put != nullptr) put->batch_ = nullptr;
   }
 }
 

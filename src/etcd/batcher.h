@@ -1,8 +1,10 @@
 // Gathers concurrent exactly-once puts into one transaction with one receipt.
 #pragma once
 
+#include <array>
 #include <list>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/backend.h"
@@ -11,9 +13,9 @@
 
 namespace muster::etcd {
 
-// One batch is under way at a time, and the puts that come meanwhile form the next. So a lone put
-// waits for nothing, and two puts of one key, which never share a batch, keep their order. Each put
-// still has its own retry loop: a batch is tried whenever one of its puts is.
+// The puts that come while a batch is under way form the next, so a lone put waits for nothing. If
+// they are many, they go at once as a second batch. A put stays back while an earlier one of its
+// key is unfinished. Each put has its own retry loop: a batch is tried whenever one of its puts is.
 class Batcher {
  public:
   Batcher(Caller& caller, Receipts& receipts, std::size_t max_request_bytes);
@@ -26,20 +28,26 @@ class Batcher {
  private:
   class Put;
 
+  struct Batch {
+    std::vector<Put*> members;  // Null for one that was abandoned.
+    std::vector<std::string> abandoned_keys;
+    std::unique_ptr<core::Write> write;  // Null if there is no batch.
+    core::Pending attempt;
+  };
+
   void Remove(Put& put);
   void Schedule();
   void Advance();
-  void Gather();
-  void Finished(core::Outcome<TxnResult> outcome);
-  void Dissolve();
+  std::vector<Put*> Choose() const;
+  void Gather(Batch& batch);
+  void Finished(Batch& batch, core::Outcome<TxnResult> outcome);
+  static void Dissolve(Batch& batch);
 
   Caller& caller_;
   Receipts& receipts_;
   const std::size_t max_bytes_;
-  std::list<Put*> queue_;      // Every unfinished put, in the order of their calls.
-  std::vector<Put*> members_;  // Of the batch. Null for one that was abandoned.
-  std::unique_ptr<core::Write> batch_;
-  core::Pending attempt_;
+  std::list<Put*> queue_;  // Every unfinished put, in the order of their calls.
+  std::array<Batch, 2> batches_;
   core::Pending next_;
 };
 

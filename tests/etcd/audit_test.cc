@@ -196,6 +196,7 @@ class FaultRun : public ::testing::Test {
       writers.push_back(
           std::async(std::launch::async, [&, i] { return Write(clients[i % 2], i); }));
     }
+    writers.push_back(std::async(std::launch::async, [&] { return PutInBursts(clients[1]); }));
     try {
       InjectFaults(writes, faults);
     } catch (const std::exception& error) {
@@ -241,6 +242,29 @@ class FaultRun : public ::testing::Test {
       const std::string id = std::to_string(writer) + "." + std::to_string(answers.size());
       answers.push_back(WriteOnce(store, random, id, guess));
       ++writes_;
+    }
+    return answers;
+  }
+
+  // Enough puts at once for two batches to be under way together.
+  std::vector<Answered> PutInBursts(const Store& store) {
+    constexpr int kPuts = 36, kWritesBetween = 100;
+    std::vector<Answered> answers;
+    for (int due = 0; Eventually([&] { return stop_ || writes_ >= due; }, 2 * kPatience) && !stop_;
+         due = writes_ + kWritesBetween) {
+      std::vector<std::future<absl::StatusOr<WriteResult>>> results;
+      for (int i = 0; i < kPuts; ++i) {
+        const Op put = Op::Put("/a/b" + std::to_string(i), "b" + std::to_string(answers.size()));
+        answers.push_back({.txn = {.then = {put}}});
+        std::promise<absl::StatusOr<WriteResult>> promise;
+        results.push_back(promise.get_future());
+        store.PutAsync(
+            put.range.first(), put.value, {},
+            [promise = std::move(promise)](auto result) mutable { promise.set_value(result); });
+      }
+      auto answer = answers.end() - kPuts;
+      for (auto& result : results)
+        answer++->result = {true, {OpResult()}, Must(result.get()).revision};
     }
     return answers;
   }
