@@ -132,7 +132,7 @@ void Loop::Request(absl::FunctionRef<void()> start, Latch& done) {
   } else {
     bool borrowed = false;
     Run([&] {
-      last_request_ = Now();
+      if (!borrowed_) last_request_ = Now();
       borrowed = lent_ && !std::exchange(borrowed_, true);
       start();
     });
@@ -145,13 +145,13 @@ void Loop::Request(absl::FunctionRef<void()> start, Latch& done) {
 void Loop::PollUntil(Latch& done) {
   // A slow signal handler on this thread would otherwise hold up every connection's heartbeats.
   const SignalsBlocked blocked;
-  const TimePoint limit = Now() + kLoan;
   for (;;) {
-    if (!done.IsOpen()) poller_->Wait(limit);
+    // The loop's thread ends the loan, which is cheaper than a deadline on each wait.
+    if (!done.IsOpen()) poller_->Wait(TimePoint::max());
     const Turn turn(*this);
     poller_->Dispatch();
     Drain();
-    borrowed_ = !done.IsOpen() && Now() < limit;
+    borrowed_ = !done.IsOpen() && Now() < last_request_ + kLoan;
     WakeIfNeeded();
     if (!borrowed_) return;
   }
@@ -214,11 +214,14 @@ void Loop::Main() {
       if (stopping_) return;
       Drain();
       const TimePoint now = Now();
-      lent_ = borrowed_ || (now < last_request_ + kLoan && requests_ <= 1 && Idle());
+      const bool recent = now < last_request_ + kLoan;
+      if (borrowed_ && !recent) poller_->Wake();
+      lent_ = borrowed_ || (recent && requests_ <= 1 && Idle());
       // An alarm that is no longer needed is kept: the next call's timers then need no wake-up.
       if (sleeping_until_ <= now) sleeping_until_ = TimePoint::max();
       sleeping_until_ = std::min(sleeping_until_, NextWake());
-      until = lent_ ? std::min(sleeping_until_, now + kLoan) : sleeping_until_;
+      until = sleeping_until_;
+      if (lent_) until = std::min(until, (recent ? last_request_ : now) + kLoan);
       bed = lent_ ? nap_.get() : poller_.get();
     }
     bed->Wait(until);
