@@ -12,6 +12,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "muster/connect.h"
+#include "muster/log.h"
 #include "muster/master.h"
 #include "report.h"
 #include "support/etcd_cluster.h"
@@ -23,7 +24,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kTurns = 3;
+constexpr int kTurns = 5;
 constexpr std::size_t kValueBytes = 195;
 
 enum class Protocol { kWithRosters, kRankOnly, kPaddle };
@@ -90,11 +91,7 @@ class Bench {
   }
 
   std::vector<Series> TakeTurns(const std::vector<Trial>& trials, int turns = kTurns) {
-    std::vector<Series> series(trials.size());
-    for (int turn = 0; turn < turns; ++turn) {
-      for (std::size_t i = 0; i < trials.size(); ++i) series[i].Add(Run(trials[i]));
-    }
-    return series;
+    return bench::TakeTurns(trials.size(), turns, [&](std::size_t i) { return Run(trials[i]); });
   }
 
  private:
@@ -187,30 +184,55 @@ int main(int argc, char** argv) {
   using enum Protocol;
   const std::vector<std::string> args(argv + 1, argv + argc);
   ShareOneProcess();
+  muster::SetLogLevel(muster::LogLevel::kError);  // A large job makes etcd ask for retries.
   Bench bench(args.at(0));
-  const auto compare = [&](const char* label, Trial trial, bool paddle, int turns = kTurns) {
-    std::vector<Trial> trials(paddle ? 3 : 2, trial);
-    trials[1].embedded = true;
-    if (paddle) trials[2].protocol = kPaddle;
-    std::vector<Series> series = bench.TakeTurns(trials, turns);
-    PrintRow({label, series[0]["ms"].ToString(), Number(series[0]["requests"].Median()),
-              Number(series[0]["mb"].Median()), series[1]["ms"].ToString(),
-              paddle ? series[2]["ms"].ToString() : "",
-              paddle ? Number(series[2]["mb"].Median()) : ""});
-    return series;
+  const auto embedded = [](Trial trial) {
+    trial.embedded = true;
+    return trial;
   };
-  PrintRow({"Nodes", "On etcd, ms", "requests a node", "MB from etcd", "Embedded master, ms",
-            "Paddle's loop, ms", "MB from etcd"},
-           /*header=*/true);
-  const auto burst = compare("1,024 at once, with rosters", {kWithRosters, 1'024, 1'024}, true);
-  const auto spread = compare("256 over 5 s, with rosters", {kWithRosters, 256, 256, 5s}, true);
-  const auto small = compare("1,024 at once, rank only", {kRankOnly, 1'024, 1'024}, false);
-  const auto large = compare("4,096 on 256 connections, rank only", {kRankOnly, 4'096, 256}, false);
-  compare("10,000 on 256 connections, rank only", {kRankOnly, 10'000, 256}, false, 1);
+  const auto row = [](const char* label, const Series& etcd, const Series* master = nullptr) {
+    PrintRow({label, etcd["ms"].ToString(), Number(etcd["requests"].Median()),
+              Number(etcd["mb"].Median()), master != nullptr ? (*master)["ms"].ToString() : ""});
+  };
+  PrintRow(
+      {"Nodes", "On etcd, ms", "Requests a node", "MB from etcd", "On the embedded master, ms"},
+      /*header=*/true);
+
+  const Trial full{kWithRosters, 1'024, 1'024};
+  const auto burst = bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full)});
+  row("1,024 at once, with rosters", burst[0], &burst[2]);
+  row("The same by Paddle's loop", burst[1]);
+
+  const Trial slow{kWithRosters, 256, 256, 5s}, slow_ranks{kRankOnly, 256, 256, 5s};
+  const auto spread = bench.TakeTurns(
+      {slow, slow_ranks, {kPaddle, 256, 256, 5s}, embedded(slow), embedded(slow_ranks)});
+  row("256 over 5 s, with rosters", spread[0], &spread[3]);
+  row("256 over 5 s, rank only", spread[1], &spread[4]);
+  row("The same by Paddle's loop", spread[2]);
+
+  const Trial small{kRankOnly, 1'024, 1'024}, large{kRankOnly, 4'096, 256},
+      huge{kRankOnly, 10'000, 256};
+  const auto ranks = bench.TakeTurns({small, large, embedded(small), embedded(large)});
+  row("1,024 at once, rank only", ranks[0], &ranks[2]);
+  row("4,096 on 256 connections, rank only", ranks[1], &ranks[3]);
+  const auto most = bench.TakeTurns({huge, embedded(huge)}, 1);
+  row("10,000 on 256 connections, rank only, one turn", most[0], &most[1]);
 
   RatioTable table("Time to form a job on etcd, as a ratio to its baseline");
-  table.Add("1,024 at once, ms", burst[0]["ms"], "Paddle's loop", burst[2]["ms"], {true, 0.1});
-  table.Add("256 over 5 s, ms", spread[0]["ms"], "Paddle's loop", spread[2]["ms"], {true, 0.05});
-  table.Add("4,096, ms", large[0]["ms"], "1,024", small[0]["ms"], {true, 5});
+  table.Add("1,024 at once, with rosters, ms", burst[0]["ms"], "Paddle's loop", burst[1]["ms"],
+            {true, 0.1});
+  table.Add("256 over 5 s, with rosters, ms", spread[0]["ms"], "Paddle's loop", spread[2]["ms"],
+            {true, 0.05});
+  table.Add("256 over 5 s, rank only, ms", spread[1]["ms"], "Paddle's loop", spread[2]["ms"],
+            {true, 0.05});
+  table.Add("4,096, rank only, ms", ranks[1]["ms"], "1,024", ranks[0]["ms"], {true, 5});
   table.WriteSvg(args.at(1) + "/joining.svg");
+
+  PrintRow({"1,024 nodes, by etcd's own metrics", "Worst turn", "Target"}, /*header=*/true);
+  const auto limit = [](const char* label, const Samples& samples, double most) {
+    PrintRow({label, Number(samples.Max()), AtMost(most, samples.Max())});
+  };
+  limit("With rosters, MB", burst[0]["mb"], 45);
+  limit("Rank only, MB", ranks[0]["mb"], 3);
+  limit("Rank only, requests a node", ranks[0]["requests"], 6);
 }

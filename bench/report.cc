@@ -20,6 +20,10 @@ std::string Describe(Target target) {
   return absl::StrFormat("at %s %g", target.at_most ? "most" : "least", target.ratio);
 }
 
+std::string Verdict(double value, Target target) {
+  return Describe(target) + (Meets(value, target) ? "" : ", **missed**");
+}
+
 }  // namespace
 
 double Samples::Median() const {
@@ -30,8 +34,16 @@ double Samples::Median() const {
 
 double Samples::Max() const { return *std::max_element(values_.begin(), values_.end()); }
 
+double Samples::Min() const { return *std::min_element(values_.begin(), values_.end()); }
+
+Samples Samples::Over(const Samples& other) const {
+  Samples ratios;
+  for (std::size_t i = 0; i < values_.size(); ++i) ratios.Add(values_[i] / other.values_.at(i));
+  return ratios;
+}
+
 std::string Samples::ToString() const {
-  const double least = *std::min_element(values_.begin(), values_.end());
+  const double least = Min();
   if (Number(least) == Number(Max())) return Number(least);
   return absl::StrFormat("%s (%s to %s)", Number(Median()), Number(least), Number(Max()));
 }
@@ -39,6 +51,20 @@ std::string Samples::ToString() const {
 void Series::Add(const Figures& run) {
   for (const auto& [name, value] : run) figures[name].Add(value);
 }
+
+std::vector<Series> TakeTurns(std::size_t count, int turns,
+                              const std::function<Figures(std::size_t)>& run) {
+  std::vector<Series> series(count);
+  for (int turn = 0; turn < turns; ++turn) {
+    for (std::size_t place = 0; place < count; ++place) {
+      const std::size_t candidate = turn % 2 == 0 ? place : count - 1 - place;
+      series[candidate].Add(run(candidate));
+    }
+  }
+  return series;
+}
+
+std::string AtMost(double limit, double value) { return Verdict(value, {true, limit}); }
 
 std::string Number(double value) {
   if (value >= 100 || value == std::floor(value)) return absl::StrFormat("%.0f", value);
@@ -61,8 +87,11 @@ RatioTable::RatioTable(std::string title) : title_(std::move(title)) {
 void RatioTable::Add(const std::string& work, const Samples& ours, const std::string& baseline_name,
                      const Samples& baseline, Target target) {
   const double ratio = ours.Median() / baseline.Median();
-  PrintRow({work, ours.ToString(), baseline_name + ": " + baseline.ToString(), Number(ratio),
-            Describe(target) + (Meets(ratio, target) ? "" : ", **missed**")});
+  const Samples turns = ours.Over(baseline);
+  PrintRow(
+      {work, ours.ToString(), baseline_name + ": " + baseline.ToString(),
+       absl::StrFormat("%s (%s to %s)", Number(ratio), Number(turns.Min()), Number(turns.Max())),
+       Verdict(ratio, target)});
   bars_.push_back({work + ", against " + baseline_name, ratio, target});
 }
 

@@ -1,6 +1,7 @@
 // Figures from candidates that take turns, as Markdown tables and SVG bars.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,7 +17,10 @@ class Samples {
   void Add(double value) { values_.push_back(value); }
   double Median() const;
   double Max() const;
+  double Min() const;
   std::string ToString() const;  // "median (min to max)"
+  // Turn by turn, this over `other`.
+  Samples Over(const Samples& other) const;
 
  private:
   std::vector<double> values_;
@@ -29,6 +33,13 @@ struct Series {
 
   std::map<std::string, Samples> figures;
 };
+
+// Runs each of `count` candidates `turns` times, in alternating order so that drift favours none.
+std::vector<Series> TakeTurns(std::size_t count, int turns,
+                              const std::function<Figures(std::size_t candidate)>& run);
+
+// "at most 6", marked if `value` is above that.
+std::string AtMost(double limit, double value);
 
 std::string Number(double value);  // To three digits or so.
 
