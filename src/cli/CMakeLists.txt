@@ -20,6 +20,7 @@ add_executable(muster_cli
   progress_display.cc
   run.cc
   run_signals.cc
+  secrets.cc
   serve.cc
   services.cc
   signals.cc

@@ -54,6 +54,8 @@ std::vector<Option> SharedOptions() {
       {"tls-server-name", "NAME", "The name to verify, if not the endpoint's host"},
       {"user", "NAME[:PASSWORD]", "Log in to etcd (or ETCDCTL_USER)"},
       {"password", "PASSWORD", "The user's password (or, more safely, ETCDCTL_PASSWORD)"},
+      {"password-file", "FILE", "Read the password from a file (or MUSTER_PASSWORD_FILE)"},
+      {"token-file", "FILE", "The embedded master's token (or MUSTER_TOKEN, MUSTER_TOKEN_FILE)"},
       {"max-request-bytes", "N", "etcd's limit on a request, if it is not 1.5 MiB"},
       {"log-level", "LEVEL", "debug, info (the default), warning, error or off"},
   };

@@ -48,14 +48,14 @@ std::string AsTable(const Statuses& statuses) {
       {"ENDPOINT", "HEALTH", "MEMBER", "LEADER", "VERSION", "LATENCY", "ALARMS"}};
   for (const EndpointStatus& status : statuses) {
     if (!Answered(status)) {
-      rows.push_back({status.endpoint, "failed", core::MessageOf(status.error)});
+      rows.push_back({status.endpoint, "failed", Readable(core::MessageOf(status.error))});
       continue;
     }
     const std::chrono::duration<double, std::milli> latency = status.latency;
     rows.push_back({status.endpoint, Healthy(status) ? "healthy" : "unhealthy",
                     Hex(status.member_id), status.leader_id == 0 ? "none" : Hex(status.leader_id),
                     Printable(status.version), absl::StrFormat("%.1fms", latency.count()),
-                    status.alarms.empty() ? "none" : absl::StrJoin(status.alarms, ",")});
+                    status.alarms.empty() ? "none" : Printable(absl::StrJoin(status.alarms, ","))});
   }
   return FormatTable(rows);
 }

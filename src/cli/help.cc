@@ -34,7 +34,8 @@ std::string GeneralHelp(const std::vector<Command>& commands) {
          "\nCommands:\n" +
          FormatTable(rows) + SharedSection() +
          "\nExit codes: 0 done; 1 a plain no; 2 bad usage or input; 69 store unreachable;\n"
-         "75 outcome unknown; 77 denied; 124 what was waited for did not come in time.\n";
+         "70 another failure; 74 stdin or stdout failed; 75 outcome unknown; 77 denied;\n"
+         "124 what was waited for did not come in time.\n";
 }
 
 std::string CommandHelp(const Command& command) {

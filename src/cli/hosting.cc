@@ -4,18 +4,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "cli/output.h"
 
 namespace muster::cli {
-
-std::string TokenFromEnvironment() {
-  const char* token = std::getenv("MUSTER_TOKEN");
-  return token == nullptr ? "" : std::string(absl::StripAsciiWhitespace(token));
-}
 
 void RaiseDescriptorLimit() {
   // Enough for the largest job. Some programs, which may inherit it, loop up to the limit.
@@ -32,6 +25,7 @@ void ShowJoinCommand(const JobStore& job_store, std::string_view command,
                                    job_store.url()};
   std::string own;
   for (const auto& [name, value] : arguments.values) {
+    if (name == "token-file") continue;  // It would override the new master's own token.
     if (name == "name" || name == "value" || name == "node-rank" || name == "host") {
       own += (own.empty() ? ", each with its own --" : ", --") + name;
     } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false") {

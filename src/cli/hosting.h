@@ -1,16 +1,12 @@
 // What the commands that may host the embedded master share.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "cli/arguments.h"
 #include "muster/connect.h"
 
 namespace muster::cli {
-
-// MUSTER_TOKEN, without the line end that a secret read from a file often has.
-std::string TokenFromEnvironment();
 
 // A master needs two or three descriptors for each node, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit();

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "cli/exit_code.h"
 #include "cli/hosting.h"
+#include "cli/secrets.h"
 #include "connect/url.h"
 #include "core/log.h"
 #include "core/status.h"
@@ -37,8 +38,10 @@ bool NamesEtcd(const std::string& url) {
 }
 
 // Reads the flags as etcdctl does.
-EtcdOptions SecurityFlags(const Arguments& arguments) {
-  EtcdOptions options{.user = arguments.Text("user"), .password = arguments.Text("password")};
+absl::StatusOr<EtcdOptions> SecurityFlags(const Arguments& arguments) {
+  const absl::StatusOr<std::string> password = PasswordFromFlags(arguments);
+  if (!password.ok()) return password.status();
+  EtcdOptions options{.user = arguments.Text("user"), .password = *password};
   const std::size_t colon = options.user.find(':');
   if (options.password.empty() && colon != std::string::npos) {
     options.password = options.user.substr(colon + 1);
@@ -53,12 +56,23 @@ EtcdOptions SecurityFlags(const Arguments& arguments) {
   return options;
 }
 
-ConnectOptions ConnectFlags(const Arguments& arguments) {
-  const EtcdOptions flags = SecurityFlags(arguments);
-  return {.tls = flags.tls,
-          .user = flags.user,
-          .password = flags.password,
-          .token = TokenFromEnvironment()};
+absl::StatusOr<ConnectOptions> ConnectFlags(const Arguments& arguments) {
+  const absl::StatusOr<EtcdOptions> flags = SecurityFlags(arguments);
+  if (!flags.ok()) return flags.status();
+  const absl::StatusOr<std::string> token = FindToken(arguments);
+  if (!token.ok()) return token.status();
+  return ConnectOptions{
+      .tls = flags->tls, .user = flags->user, .password = flags->password, .token = *token};
+}
+
+// Flags go before etcdctl's variables, and those before MUSTER_PASSWORD_FILE.
+absl::StatusOr<EtcdOptions> WithVariables(EtcdOptions flags) {
+  absl::StatusOr<EtcdOptions> options = EtcdOptionsFromEnvironment(std::move(flags));
+  if (!options.ok() || !options->password.empty()) return options;
+  const absl::StatusOr<std::string> password = PasswordFromFileVariable();
+  if (!password.ok()) return password.status();
+  options->password = *password;
+  return options;
 }
 
 // For JobStoreOptions::job. A worker may run any job on its launcher's master, which outlives it.
@@ -103,7 +117,9 @@ absl::StatusOr<Store> Invocation::OpenStore() {
   if (store_) return *store_;
   const std::optional<std::string> url = MasterUrl();
   if (!url || NamesEtcd(*url)) return OpenEtcd();
-  absl::StatusOr<Store> store = Connect(*url, ConnectFlags(arguments_));
+  const absl::StatusOr<ConnectOptions> connect = ConnectFlags(arguments_);
+  if (!connect.ok()) return connect.status();
+  absl::StatusOr<Store> store = Connect(*url, *connect);
   if (store.ok()) store_ = *store;
   return store;
 }
@@ -125,13 +141,14 @@ absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
   }
   if (!endpoints) endpoints = arguments_.Find("endpoints");
 
-  EtcdOptions flags = SecurityFlags(arguments_);
-  flags.max_request_bytes = max_request_bytes_;
+  absl::StatusOr<EtcdOptions> flags = SecurityFlags(arguments_);
+  if (!flags.ok()) return flags.status();
+  flags->max_request_bytes = max_request_bytes_;
   if (const auto dial = arguments_.FindDuration("dial-timeout"); dial.ok() && *dial) {
-    flags.retry.attempt_timeout = **dial;
+    flags->retry.attempt_timeout = **dial;
   }
-  if (endpoints) flags.endpoints = {*endpoints};
-  const absl::StatusOr<EtcdOptions> options = EtcdOptionsFromEnvironment(std::move(flags));
+  if (endpoints) flags->endpoints = {*endpoints};
+  const absl::StatusOr<EtcdOptions> options = WithVariables(*std::move(flags));
   if (!options.ok()) return options.status();
   if (options->endpoints.empty()) {
     return absl::InvalidArgumentError(
@@ -152,13 +169,17 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
   // Most likely a variable that is not set. Every node would wait on a master of its own.
   if (url == "") return absl::InvalidArgumentError("--master is empty");
 
+  // This may be tried again, and a secret that came through a pipe can be read only once.
+  if (!connect_) connect_ = ConnectFlags(arguments_);
+  if (!connect_->ok()) return connect_->status();
+
   // Before a master starts, since it sizes itself by the limit.
   if (max_peers > kPeersWithinUsualLimit) RaiseDescriptorLimit();
   absl::StatusOr<JobStore> opened = JobStore::Open({.url = url.value_or(""),
                                                     .alone = max_peers == 1,
                                                     .first_node = !url,
                                                     .listen_host = arguments_.Text("host"),
-                                                    .connect = ConnectFlags(arguments_),
+                                                    .connect = **connect_,
                                                     .call = call_,
                                                     .job = JobFor(arguments_, url)});
   if (!opened.ok()) return opened.status();

@@ -49,6 +49,7 @@ class Invocation {
   Arguments arguments_;
   CallOptions call_;
   std::size_t max_request_bytes_ = EtcdOptions{}.max_request_bytes;
+  std::optional<absl::StatusOr<ConnectOptions>> connect_;
   std::optional<JobStore> job_store_;
   std::optional<Store> store_;
   std::optional<RetryingEtcdClient> etcd_;

@@ -23,13 +23,6 @@ std::string FormatTime(std::chrono::system_clock::time_point time) {
   return absl::StrFormat("%s.%03dZ", text.data(), millis);
 }
 
-// Like Printable, but leaves quotes and backslashes be: much of this text is escaped already.
-std::string Readable(std::string_view text) {
-  std::string shown;
-  for (const char c : text) shown += c >= ' ' && c <= '~' ? std::string(1, c) : Printable({&c, 1});
-  return shown;
-}
-
 Json FailureJson(const WorkerFailure& failure) {
   Json json = Json::Object();
   json.Set("node", failure.node).Set("rank", failure.rank).Set("exit_code", failure.exit_code);

@@ -113,7 +113,7 @@ absl::StatusOr<int> Jobs(Invocation& invocation) {
       return status.status();
     }
     const std::string error = core::MessageOf(status.status());
-    rows.push_back({Printable(id), "unreadable", "-", "-", "-", "-", error});
+    rows.push_back({Printable(id), "unreadable", "-", "-", "-", "-", Readable(error)});
     Json item = Json::Object();
     item.Set("job", id).Set("state", "unreadable").Set("message", error);
     list.Append(std::move(item));

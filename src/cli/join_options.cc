@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "cli/lease_ttl.h"
 #include "core/status.h"
 
 namespace muster::cli {
@@ -63,10 +64,12 @@ absl::StatusOr<JoinRequest> ParseJoinOptions(const Invocation& invocation) {
   absl::Status status = rank.status();
   if (rank.ok() && *rank) request.sync.rank = static_cast<int>(**rank);
   status.Update(ReadDuration(arguments, "last-call", master.last_call));
-  status.Update(ReadDuration(arguments, "ttl", master.heartbeat_ttl));
   status.Update(ReadDuration(arguments, "rejoin-timeout", master.rejoin_timeout));
   status.Update(ReadDuration(arguments, "retention", master.retention));
   if (!status.ok()) return status;
+  const auto ttl = LeaseTtl(arguments, master.heartbeat_ttl);
+  if (!ttl.ok()) return ttl.status();
+  master.heartbeat_ttl = *ttl;
   return request;
 }
 

@@ -13,6 +13,7 @@
 #include "cli/signals.h"
 #include "core/fd.h"
 #include "core/status.h"
+#include "core/terminal.h"
 #include "core/text.h"
 #include "muster/log.h"
 
@@ -55,7 +56,7 @@ absl::Status CheckStdout() {
 
 void Tell(std::string_view message) {
   FlushLog();
-  WriteAll(STDERR_FILENO, std::string("muster: ").append(message).append("\n"));
+  WriteAll(STDERR_FILENO, "muster: " + core::Harmless(message) + "\n");
 }
 
 absl::StatusOr<std::string> ReadStdin(std::size_t limit) {
@@ -77,6 +78,12 @@ absl::StatusOr<std::string> ReadStdin(std::size_t limit) {
 }
 
 std::string Printable(std::string_view text) { return absl::CHexEscape(core::ToAbsl(text)); }
+
+std::string Readable(std::string_view text) {
+  std::string shown;
+  for (const char c : text) shown += c >= ' ' && c <= '~' ? std::string(1, c) : Printable({&c, 1});
+  return shown;
+}
 
 std::string FormatTable(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths;

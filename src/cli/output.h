@@ -17,7 +17,7 @@ absl::StatusOr<int> Print(std::string_view text);
 // The error that Print would give if stdout is a pipe that nobody reads any more.
 absl::Status CheckStdout();
 
-// Writes "muster: <message>" to stderr, after the log lines so far.
+// Writes "muster: <message>" to stderr, after the log lines so far. It cannot steer a terminal.
 void Tell(std::string_view message);
 
 // All of stdin. Past `limit` bytes it stops reading and fails.
@@ -25,6 +25,10 @@ absl::StatusOr<std::string> ReadStdin(std::size_t limit);
 
 // Escapes all but printable ASCII, so that foreign text cannot break a line or steer a terminal.
 std::string Printable(std::string_view text);
+
+// The same, but it leaves quotes and backslashes be: for messages, which are partly escaped
+// already.
+std::string Readable(std::string_view text);
 
 // Aligned columns. Pass foreign text through Printable first.
 using Row = std::vector<std::string>;

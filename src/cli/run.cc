@@ -13,11 +13,12 @@
 #include "cli/output.h"
 #include "cli/progress_display.h"
 #include "cli/run_signals.h"
+#include "core/shell.h"
 #include "core/status.h"
+#include "core/terminal.h"
 #include "core/worker.h"
 #include "launch/outlet.h"
 #include "launch/settings.h"
-#include "launch/spawn.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
 #include "muster/log.h"
@@ -48,8 +49,7 @@ absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
     const std::string shown = cut ? value.substr(0, kWidest) + "..." : value;
     rows.push_back({name, value.empty() ? "-" : Printable(shown), Printable(source)});
   }
-  return Print(FormatTable(rows) + "\ncommand: " + launch::ShellWords(settings.options.argv) +
-               "\n");
+  return Print(FormatTable(rows) + "\ncommand: " + core::ShellWords(settings.options.argv) + "\n");
 }
 
 // In muster's own spelling, which is also how the command for the other nodes is printed.
@@ -71,7 +71,7 @@ void TellUnlessStuck(const std::string& message, const LauncherSignals& signals)
   launch::Outlet outlet;
   outlet.Write(std::make_shared<launch::Destination>(
                    launch::Destination{std::move(console), "stderr", true}),
-               "muster: " + message + "\n", signals.stop());
+               "muster: " + core::Harmless(message) + "\n", signals.stop());
   outlet.Flush(signals.stop());
 }
 

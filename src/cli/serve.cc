@@ -5,6 +5,7 @@
 #include "cli/exit_code.h"
 #include "cli/hosting.h"
 #include "cli/output.h"
+#include "cli/secrets.h"
 #include "core/loop.h"
 #include "muster/http_server.h"
 
@@ -12,9 +13,11 @@ namespace muster::cli {
 namespace {
 
 absl::StatusOr<int> Serve(Invocation& invocation) {
+  const absl::StatusOr<std::string> token = FindToken(invocation.arguments());
+  if (!token.ok()) return token.status();
   RaiseDescriptorLimit();
-  const auto server = HttpStoreServer::Start(
-      {.listen = invocation.arguments().Text("listen"), .token = TokenFromEnvironment()});
+  const auto server =
+      HttpStoreServer::Start({.listen = invocation.arguments().Text("listen"), .token = *token});
   if (!server.ok()) return server.status();
   if (auto printed = Print(server->url() + "\n"); !printed.ok()) return printed;
 
@@ -36,7 +39,7 @@ Command ServeCommand() {
       .options = {{"listen", "HOST:PORT", "The only address to listen on; port 0 is any", true}},
       .details =
           "Prints its URL, then serves until a signal or --timeout. All it holds is in memory.\n"
-          "If MUSTER_TOKEN is set, every request but GET /healthy needs that token.",
+          "With MUSTER_TOKEN or --token-file, every request but GET /healthy needs that token.",
       .run = Serve};
 }
 

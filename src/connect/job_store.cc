@@ -8,13 +8,11 @@
 #include <utility>
 
 #include "absl/random/random.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "connect/url.h"
 #include "core/access.h"
 #include "core/log.h"
+#include "core/shell.h"
 #include "core/status.h"
 #include "http/dialer.h"
 #include "http/http_backend.h"
@@ -35,14 +33,6 @@ absl::StatusOr<std::string> FreshToken() {
   if (RAND_bytes(bytes, sizeof bytes) != 1)
     return absl::InternalError("no random bytes for a token");
   return absl::BytesToHexString({reinterpret_cast<const char*>(bytes), sizeof bytes});
-}
-
-std::string ShellWord(const std::string& word) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("%+,-./:=@_").find(c) != std::string::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return word;
-  return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
 }
 
 // OK once this node has no reason to host: a master has let it in, or something has given an answer
@@ -154,11 +144,8 @@ JobStore::JobStore(Store store, std::string url, std::string token, Hosting serv
       token_(std::move(token)) {}
 
 std::string JobStore::JoinCommand(const std::vector<std::string>& argv) const {
-  std::string command = token_.empty() ? "" : "MUSTER_TOKEN=" + ShellWord(token_);
-  for (const std::string& word : argv) {
-    absl::StrAppend(&command, command.empty() ? "" : " ", ShellWord(word));
-  }
-  return command;
+  const std::string setting = token_.empty() ? "" : "MUSTER_TOKEN=" + core::ShellWord(token_);
+  return setting + (setting.empty() || argv.empty() ? "" : " ") + core::ShellWords(argv);
 }
 
 absl::Status JobStore::Close(const CallOptions& options) {

@@ -10,6 +10,7 @@ namespace muster {
 
 absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text) {
   text = core::ToStd(absl::StripAsciiWhitespace(core::ToAbsl(text)));
+  const bool may_hold_secret = text.find_first_of("@?#") != std::string_view::npos;
   std::string scheme = "http";
   if (const std::size_t end = text.find("://"); end != std::string_view::npos) {
     scheme = absl::AsciiStrToLower(core::ToAbsl(text.substr(0, end)));
@@ -20,7 +21,7 @@ absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text) {
     return absl::InvalidArgumentError("bad store URL: " + why);
   };
   // First, since what follows quotes the URL.
-  if (text.find_first_of("@?#") != std::string_view::npos) {
+  if (may_hold_secret) {
     return bad("it takes no user, password or query; a token goes in MUSTER_TOKEN");
   }
   if (scheme == "https") return bad("the embedded master has no TLS; for etcd, write etcd://");

@@ -2,17 +2,22 @@ target_sources(muster PRIVATE
   client.cc
   connection.cc
   fd.cc
+  host_port.cc
   keys.cc
   leases.cc
   log.cc
   loop.cc
+  percent.cc
   resuming_watch.cc
   retry.cc
   session.cc
+  shell.cc
   status.cc
   store.cc
   subscriber.cc
+  terminal.cc
   text.cc
+  text_file.cc
   txn.cc
   view.cc
   watcher.cc

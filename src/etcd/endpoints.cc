@@ -1,6 +1,5 @@
 #include "etcd/endpoints.h"
 
-#include <arpa/inet.h>
 #include <sys/un.h>
 
 #include <algorithm>
@@ -8,11 +7,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "core/host_port.h"
+#include "core/percent.h"
+#include "core/status.h"
 #include "core/text.h"
 
 namespace muster::etcd {
@@ -28,66 +28,19 @@ absl::Status Bad(std::string_view item, const std::string& why) {
   return absl::InvalidArgumentError(absl::StrCat("bad endpoint ", Quote(item), ": ", why));
 }
 
-bool IsAddress(int family, const std::string& host) {
-  in6_addr address{};
-  return inet_pton(family, host.c_str(), &address) == 1;
+bool IsSocket(std::string_view item) {
+  return absl::StartsWithIgnoreCase(ToAbsl(item), "unix:") ||
+         absl::StartsWithIgnoreCase(ToAbsl(item), "unixs:");
 }
 
-bool IsName(std::string_view name) {
-  return !name.empty() && name.size() <= 253 && std::all_of(name.begin(), name.end(), [](char c) {
-    return absl::ascii_isalnum(static_cast<unsigned char>(c)) || c == '-' || c == '.' || c == '_';
-  });
+// An IPv6 address's zone is an interface's name, where case matters.
+std::string InLowerCase(const std::string& host) {
+  const std::size_t zone = std::min(host.find('%'), host.size());
+  return absl::AsciiStrToLower(host.substr(0, zone)) + host.substr(zone);
 }
 
-bool IsIpv6(const std::string& host) {
-  const std::size_t zone = host.find('%');
-  return host.find('\0') == kNowhere && IsAddress(AF_INET6, host.substr(0, zone)) &&
-         (zone == kNowhere || IsName(host.substr(zone + 1)));
-}
-
-std::string PercentEncode(std::string_view text) {
-  std::string encoded;
-  for (const char c : text) {
-    if (IsName({&c, 1}) || c == '/' || c == ':') {
-      encoded += c;
-    } else {
-      absl::StrAppendFormat(&encoded, "%%%02X", static_cast<unsigned char>(c));
-    }
-  }
-  return encoded;
-}
-
-absl::StatusOr<Endpoint> ParseHostPort(std::string_view item, std::string_view text) {
-  Endpoint endpoint{.port = kDefaultPort};
-  std::size_t host_end = std::min(text.find(':'), text.size());
-  if (text.starts_with('[')) {
-    host_end = text.find(']');
-    if (host_end == kNowhere) return Bad(item, "the bracket is not closed");
-    endpoint.host = absl::AsciiStrToLower(ToAbsl(text.substr(1, host_end++ - 1)));
-    if (!IsIpv6(endpoint.host)) return Bad(item, Quote(endpoint.host) + " is no IPv6 address");
-  } else {
-    if (text.rfind(':') != text.find(':')) {
-      return Bad(item, "it has several colons; an IPv6 address goes in brackets, as in [::1]:2379");
-    }
-    endpoint.host = absl::AsciiStrToLower(ToAbsl(text.substr(0, host_end)));
-    if (endpoint.host.empty()) return Bad(item, "it has no host");
-    const bool numeric = endpoint.host.find_first_not_of("0123456789.") == kNowhere;
-    if (!IsName(endpoint.host) || (numeric && !IsAddress(AF_INET, endpoint.host))) {
-      return Bad(item, Quote(endpoint.host) + " is no host name or address");
-    }
-  }
-  const std::string_view rest = text.substr(host_end);
-  if (rest.empty()) return endpoint;
-  const std::string_view port = rest.substr(rest.front() == ':' ? 1 : 0);
-  if (rest.front() != ':' || port.find_first_not_of("0123456789") != kNowhere ||
-      !absl::SimpleAtoi(ToAbsl(port), &endpoint.port) || endpoint.port < 1 ||
-      endpoint.port > 65'535) {
-    return Bad(item, "the port " + Quote(port) + " is not a number from 1 to 65535");
-  }
-  return endpoint;
-}
-
-absl::StatusOr<Endpoint> ParseSocket(std::string_view item, bool tls) {
+absl::StatusOr<Endpoint> ParseSocket(std::string_view item) {
+  const bool tls = absl::StartsWithIgnoreCase(ToAbsl(item), "unixs:");
   std::string_view path = item.substr(item.find(':') + 1);
   if (path.starts_with("//")) path.remove_prefix(2);
   if (path.empty() || path.size() >= sizeof sockaddr_un::sun_path || path.find('\0') != kNowhere) {
@@ -97,8 +50,7 @@ absl::StatusOr<Endpoint> ParseSocket(std::string_view item, bool tls) {
 }
 
 absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string& directory) {
-  if (absl::StartsWithIgnoreCase(ToAbsl(item), "unix:")) return ParseSocket(item, false);
-  if (absl::StartsWithIgnoreCase(ToAbsl(item), "unixs:")) return ParseSocket(item, true);
+  if (IsSocket(item)) return ParseSocket(item);
   std::string_view rest = item;
   if (const std::size_t end = rest.find("://"); end != kNowhere) {
     const std::string scheme = absl::AsciiStrToLower(ToAbsl(rest.substr(0, end)));
@@ -118,41 +70,44 @@ absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string&
     }
     directory = own;
   }
-  absl::StatusOr<Endpoint> endpoint = ParseHostPort(item, rest.substr(0, slash));
-  if (endpoint.ok()) endpoint->tls = tls;
-  return endpoint;
+  const auto where = core::ParseHostPort(rest.substr(0, slash), {.if_absent = kDefaultPort});
+  if (!where.ok()) return Bad(item, core::MessageOf(where.status()));
+  return Endpoint{.host = InLowerCase(where->host), .port = where->port, .tls = tls};
 }
 
 }  // namespace
 
 std::string Endpoint::Name() const {
-  if (host.empty()) return "unix:" + PercentEncode(path);
-  return host.find(':') == kNowhere ? absl::StrCat(host, ":", port)
-                                    : absl::StrCat("[", host, "]:", port);
+  if (host.empty()) return "unix:" + core::PercentEncode(path, "/:");
+  return core::HostPort{host, port}.ToString();
 }
 
 std::string Endpoint::Target() const {
   if (host.empty()) return Name();
-  if (IsIpv6(host)) return absl::StrCat("ipv6:[", PercentEncode(host), "]:", port);
-  return (IsAddress(AF_INET, host) ? "ipv4:" : "dns:///") + Name();
+  if (!core::IsIpv6(host)) return (core::IsIpv4(host) ? "ipv4:" : "dns:///") + Name();
+  return absl::StrCat("ipv6:[", core::PercentEncode(host, ":"), "]:", port);
 }
 
 absl::StatusOr<EndpointList> ParseEndpoints(const std::vector<std::string>& texts,
                                             bool tls_by_default) {
-  EndpointList list;
+  std::vector<std::string_view> items;
   for (const std::string& text : texts) {
-    // Checked first, and not quoted: what precedes the '@' is likely a password.
-    if (absl::StrContains(text, '@') && !absl::StartsWithIgnoreCase(text, "unix")) {
-      return absl::InvalidArgumentError(
-          "bad endpoint: it has an '@'; give the user and password separately");
-    }
     for (const absl::string_view item :
          absl::StrSplit(text, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
-      const auto endpoint = ParseItem(core::ToStd(item), tls_by_default, list.directory);
-      if (!endpoint.ok()) return endpoint.status();
-      if (std::count(list.endpoints.begin(), list.endpoints.end(), *endpoint) == 0) {
-        list.endpoints.push_back(*endpoint);
+      // Checked before any item is quoted: what precedes the '@' is likely a password.
+      if (absl::StrContains(item, '@') && !IsSocket(core::ToStd(item))) {
+        return absl::InvalidArgumentError(
+            "bad endpoint: it has an '@'; give the user and password separately");
       }
+      items.push_back(core::ToStd(item));
+    }
+  }
+  EndpointList list;
+  for (const std::string_view item : items) {
+    const auto endpoint = ParseItem(item, tls_by_default, list.directory);
+    if (!endpoint.ok()) return endpoint.status();
+    if (std::count(list.endpoints.begin(), list.endpoints.end(), *endpoint) == 0) {
+      list.endpoints.push_back(*endpoint);
     }
   }
   if (list.endpoints.empty()) {

@@ -3,14 +3,13 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include <array>
-#include <cerrno>
-#include <cstdio>
-#include <system_error>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "core/status.h"
 #include "core/text.h"
+#include "core/text_file.h"
 
 namespace muster::etcd {
 namespace {
@@ -23,18 +22,10 @@ absl::Status BadFile(const char* role, const std::string& path, const std::strin
 
 absl::Status ReadPem(const char* role, const std::string& path, std::string& pem) {
   if (path.empty()) return absl::OkStatus();
-  const auto unreadable = [&] {
-    return BadFile(role, path, "cannot be read: " + std::generic_category().message(errno));
-  };
-  std::FILE* file = std::fopen(path.c_str(), "re");
-  if (file == nullptr) return unreadable();
-  const absl::Cleanup close = [file] { std::fclose(file); };
-  std::array<char, 4096> buffer{};
-  while (const std::size_t got = std::fread(buffer.data(), 1, buffer.size(), file)) {
-    pem.append(buffer.data(), got);
-    if (pem.size() > kMaxFileBytes) return BadFile(role, path, "is larger than 4 MiB");
-  }
-  return std::ferror(file) != 0 ? unreadable() : absl::OkStatus();
+  absl::StatusOr<std::string> text = core::ReadTextFile(path, kMaxFileBytes);
+  if (!text.ok()) return BadFile(role, path, core::MessageOf(text.status()));
+  pem = *std::move(text);
+  return absl::OkStatus();
 }
 
 using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;

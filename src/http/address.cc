@@ -13,8 +13,8 @@
 #include <sstream>
 #include <tuple>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/status.h"
 #include "core/text.h"
 
 namespace muster::http {
@@ -80,37 +80,10 @@ absl::StatusOr<std::vector<Address>> LookUp(const HostPort& where, int flags) {
 
 }  // namespace
 
-std::string HostPort::ToString() const {
-  const bool v6 = host.find(':') != std::string::npos;
-  return absl::StrCat(v6 ? "[" : "", host, v6 ? "]:" : ":", port);
-}
-
 absl::StatusOr<HostPort> ParseHostPort(std::string_view text) {
-  const auto bad = [text](const char* why) {
-    return absl::InvalidArgumentError(absl::StrCat(core::Quote(text), " is not HOST:PORT: ", why));
-  };
-  const std::size_t colon = text.rfind(':');
-  if (colon == std::string_view::npos || text.ends_with(']')) return bad("it has no port");
-  std::string_view host = text.substr(0, colon);
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
-  if (host.empty()) return bad("it has no host");
-  if (!bracketed && host.find(':') != std::string_view::npos) {
-    return bad("an IPv6 address goes in brackets");
-  }
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view(".-_:%").find(c) != std::string_view::npos;
-  };
-  if (host.size() > 255 || !std::all_of(host.begin(), host.end(), allowed)) {
-    return bad("the host is neither a name nor an IP address");
-  }
-  HostPort where{.host = std::string(host), .port = -1};
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data() + colon + 1, end, where.port).ptr != end || where.port < 0 ||
-      where.port > 65'535) {
-    return bad("the port is not a number up to 65535");
-  }
-  return where;
+  absl::StatusOr<HostPort> where = core::ParseHostPort(text, {.lowest = 0});
+  if (where.ok()) return where;
+  return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");
 }
 
 HostPort Address::Numeric() const {

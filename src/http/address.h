@@ -9,16 +9,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/host_port.h"
 #include "http/socket.h"
 
 namespace muster::http {
 
-struct HostPort {
-  std::string host{};  // Without brackets.
-  int port = 0;
-
-  std::string ToString() const;
-};
+using core::HostPort;
 
 // "host:port" or "[v6]:port". The port may be 0. The error quotes `text`.
 absl::StatusOr<HostPort> ParseHostPort(std::string_view text);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/text.h"
 #include "http/dialer.h"
 #include "http/stream.h"
@@ -14,7 +15,17 @@ namespace {
 constexpr std::size_t kMaxBusy = 4;
 // Well before the server's limit, so that it does not close a connection as a request sets out.
 constexpr Duration kKeepIdle{20'000};
-constexpr std::size_t kMaxReplyBytes = std::size_t{2} << 30;
+// For a refusal, and for whatever answers that is no master: only a line or two of it is used.
+constexpr std::size_t kMaxOtherReplyBytes = std::size_t{64} << 10;
+
+// Judged by the head, so that no memory goes to a body that would be refused.
+absl::Status CheckSize(const Head& head) {
+  const bool result = head.Field("server") == "muster" && head.second == "200";
+  if (head.body_bytes <= (result ? kMaxReplyBytes : kMaxOtherReplyBytes)) return absl::OkStatus();
+  if (!result) return absl::InvalidArgumentError("its answer is no master's");
+  return absl::OutOfRangeError(
+      absl::StrCat("has ", head.body_bytes, " bytes, and the limit is 1 GiB: ask for fewer keys"));
+}
 
 }  // namespace
 
@@ -91,10 +102,10 @@ class Channel::Line {
     const std::optional<std::size_t> size = HeadSize(input);
     if (!size) return input.size() < kMaxHeadBytes ? absl::OkStatus() : not_http();
     absl::StatusOr<Head> head = ParseHead(stream_.Take(*size));
-    if (!head.ok() || head->body_bytes > kMaxReplyBytes) return not_http();
+    if (!head.ok()) return not_http();
     exchange.head = *std::move(head);
     has_head_ = true;
-    return absl::OkStatus();
+    return CheckSize(exchange.head);
   }
 
   Channel& channel_;

@@ -25,8 +25,9 @@ class Channel {
   struct Exchange {
     Lane lane = Lane::kRequests;
     std::string request{};
-    bool sent = false;     // Some of it may have left this process.
-    absl::Status error{};  // If OK, the reply follows.
+    bool sent = false;  // Some of it may have left this process.
+    // If OK, the reply follows. InvalidArgument: no master sent it. OutOfRange: it is too large.
+    absl::Status error{};
     Head head{};
     std::string body{};
   };

@@ -20,6 +20,11 @@ using core::Outcome;
 using core::Pending;
 using core::Reply;
 
+// Callers look results up by position.
+bool Answers(const TxnResult& result, const Txn& txn) {
+  return result.results.size() == (result.succeeded ? txn.then : txn.otherwise).size();
+}
+
 class HttpWrite final : public core::Write {
  public:
   // `finished` collects the writes whose receipts the master may drop.
@@ -52,6 +57,9 @@ class HttpWrite final : public core::Write {
         link_.Ask(call_, {.timeout = timeout, .epoch = epoch_, .progress = &exchange_},
                   [this, timeout, may_catch_up](Outcome<TxnResult> outcome) {
                     exchange_.reset();
+                    const auto* result = std::get_if<TxnResult>(&outcome);
+                    if (result != nullptr && !Answers(*result, call_.txn))
+                      outcome = link_.Garbled();
                     auto* failure = std::get_if<Failure>(&outcome);
                     if (failure != nullptr && absl::IsAborted(failure->status) && !unsettled_) {
                       if (may_catch_up) return CatchUp(timeout);

@@ -61,7 +61,7 @@ class Service final : public Routes {
       return std::nullopt;
     }
     Response refusal = Refusal(
-        kUnauthorized, bearer ? "the token is not this master's: check MUSTER_TOKEN"
+        kUnauthorized, bearer ? "the token is not this master's: check MUSTER_TOKEN or --token-file"
                               : "this master needs its token: set MUSTER_TOKEN, or send the header "
                                 "\"Authorization: Bearer TOKEN\"");
     refusal.fields = "WWW-Authenticate: Bearer\r\n";

@@ -54,6 +54,12 @@ core::Pending MasterLink::Post(std::string_view route, const std::string& body,
 
 core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& exchange,
                                                       core::Epoch asked) {
+  if (absl::IsOutOfRange(exchange.error)) {
+    return Failure{.status = absl::FailedPreconditionError(absl::StrCat(
+                       "the answer of the master at ", endpoint_, " ", exchange.error.message())),
+                   .maybe_applied = true,
+                   .endpoint = endpoint_};
+  }
   if (!exchange.error.ok()) {
     Enter(Phase::kDisconnected,
           absl::StrCat("cannot reach the master at ", endpoint_, ": ", exchange.error.message()));

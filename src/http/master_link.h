@@ -22,6 +22,10 @@ struct SendOptions {
   std::shared_ptr<const Channel::Exchange>* progress = nullptr;  // Set to the exchange.
 };
 
+// A lease without time would be refreshed without pause.
+inline bool IsUsable(const Lease& lease) { return lease.ttl.count() > 0; }
+inline bool IsUsable(const auto& /*answer*/) { return true; }
+
 // It lives on the reactor's loop, and outlives its Pendings.
 class MasterLink {
  public:
@@ -34,17 +38,18 @@ class MasterLink {
     std::string body;
     Encode(CallHeader{.client = id_, .epoch = options.epoch}, body);
     Encode(call, body);
-    return Post(Call::kRoute, body, options,
-                [this, reply = std::move(reply)](core::Outcome<std::string_view> outcome) mutable {
-                  if (auto* failure = std::get_if<core::Failure>(&outcome)) {
-                    return std::move(reply)(std::move(*failure));
-                  }
-                  typename Call::Answer answer;
-                  if (!Decode(*std::get_if<std::string_view>(&outcome), answer)) {
-                    return std::move(reply)(Garbled());
-                  }
-                  std::move(reply)(std::move(answer));
-                });
+    return Post(
+        Call::kRoute, body, options,
+        [this, reply = std::move(reply)](core::Outcome<std::string_view> outcome) mutable {
+          if (auto* failure = std::get_if<core::Failure>(&outcome)) {
+            return std::move(reply)(std::move(*failure));
+          }
+          typename Call::Answer answer;
+          if (!Decode(*std::get_if<std::string_view>(&outcome), answer) || !IsUsable(answer)) {
+            return std::move(reply)(Garbled());
+          }
+          std::move(reply)(std::move(answer));
+        });
   }
 
   core::Loop& loop() const { return loop_; }

@@ -19,6 +19,8 @@ namespace muster::http {
 
 inline constexpr std::size_t kMaxHeadBytes = std::size_t{16} << 10;
 inline constexpr std::size_t kMaxBodyBytes = std::size_t{2} << 20;
+// A listing is one reply, and may be all that a master holds by default.
+inline constexpr std::size_t kMaxReplyBytes = std::size_t{1} << 30;
 
 enum Code : int {
   kOk = 200,

@@ -14,7 +14,6 @@ namespace {
 constexpr std::size_t kReceiptBytes = std::size_t{32} << 20;
 constexpr std::size_t kPollAnswerBytes = std::size_t{4} << 20;  // And one revision more.
 constexpr Duration kLongestPoll{60'000};
-constexpr std::chrono::seconds kLongestTtl{9'000'000'000};
 
 Response Malformed() { return Refusal(kBadRequest, "the body is not a call of this route"); }
 
@@ -146,7 +145,7 @@ Response StoreRoutes::Run(std::uint64_t /*client*/, const CommitCall& call) {
 
 Response StoreRoutes::Run(std::uint64_t client, const GrantCall& call) {
   const auto [id, ttl] = call.lease;
-  if (id <= LeaseId::kNone || ttl.count() <= 0 || ttl > kLongestTtl) return Malformed();
+  if (id <= LeaseId::kNone || ttl.count() <= 0) return Malformed();
   const absl::StatusOr<Lease> lease = engine_.Grant(call.lease);
   if (lease.ok()) users_.Holds(client, id);
   return Answer(lease);

@@ -68,6 +68,11 @@ void Fields(Io& io, T& m) {
   }
 }
 
+// etcd's longest TTL, which leaves room to convert and add.
+constexpr std::chrono::seconds kLongestDuration{9'000'000'000};
+// A client counts at least 32 bytes of the body for each.
+constexpr std::size_t kMaxWatches = kMaxBodyBytes / 32;
+
 // A key or a prefix is sent once, not as both ends of its range.
 enum class RangeShape { kKey, kPrefix, kFrom, kBetween };
 
@@ -142,6 +147,7 @@ class Reader {
     for (int shift = 0; shift < 64 && !in_.empty(); shift += 7) {
       const auto byte = static_cast<unsigned char>(in_.front());
       in_.remove_prefix(1);
+      if (shift == 63 && byte > 1) break;
       number |= std::uint64_t{byte & 0x7fU} << shift;
       if (byte < 0x80) return number;
     }
@@ -166,11 +172,14 @@ class Reader {
   }
   template <class Rep, class Period>
   void Get(std::chrono::duration<Rep, Period>& duration) {
-    duration = std::chrono::duration<Rep, Period>(static_cast<Rep>(Number()));
+    using Unit = std::chrono::duration<Rep, Period>;
+    duration = Unit(static_cast<Rep>(NumberUpTo(Unit(kLongestDuration).count())));
   }
   template <class T>
   void Get(std::vector<T>& items) {
-    for (std::uint64_t left = NumberUpTo(in_.size()); left > 0 && ok_; --left) {
+    // Each watch costs the master far more than its few bytes.
+    const std::size_t most = kIs<T, WatchPosition> ? kMaxWatches : in_.size();
+    for (std::uint64_t left = NumberUpTo(most); left > 0 && ok_; --left) {
       Get(items.emplace_back());
     }
   }

@@ -8,10 +8,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "core/log.h"
+#include "core/percent.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -21,12 +21,8 @@ namespace {
 // Room is left for what is added to it. Names that are cut alike still get files of their own.
 std::string FileName(const std::string& text) {
   constexpr std::size_t kLongest = 200;
-  std::string name;
-  for (const unsigned char c : text) {
-    const bool plain =
-        absl::ascii_isalnum(c) || c == '-' || c == '_' || (c == '.' && !name.empty());
-    name += plain ? std::string(1, c) : absl::StrCat("%", absl::Hex(c, absl::kZeroPad2));
-  }
+  std::string name = core::PercentEncode(text);
+  if (name.starts_with('.')) name.replace(0, 1, "%2E");  // Neither hidden nor "..".
   return name.substr(0, kLongest);
 }
 

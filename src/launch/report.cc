@@ -1,21 +1,16 @@
 #include "launch/report.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "core/terminal.h"
 #include "core/text.h"
 
 namespace muster::launch {
 namespace {
 
-// Another node's text must not steer this one's terminal.
-std::string Harmless(absl::string_view text) {
-  std::string line;
-  for (const unsigned char c : text) {
-    const bool plain = c == '\t' || !absl::ascii_iscntrl(c);
-    line += plain ? std::string(1, c) : absl::StrCat("\\x", absl::Hex(c, absl::kZeroPad2));
-  }
-  return line;
+std::string OneLine(const std::string& text) {
+  return absl::StrReplaceAll(core::Harmless(text), {{"\n", "\\x0a"}});
 }
 
 std::string Describe(const char* title, const WorkerFailure& failure) {
@@ -24,7 +19,7 @@ std::string Describe(const char* title, const WorkerFailure& failure) {
                                   ", ", ToString(ExitStatus{failure.exit_code, failure.signal}));
   for (const auto line :
        absl::StrSplit(failure.stderr_tail, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
-    absl::StrAppend(&text, "\n  | ", Harmless(line));
+    absl::StrAppend(&text, "\n  | ", core::Harmless(core::ToStd(line)));
   }
   return text;
 }
@@ -42,7 +37,7 @@ LaunchResult ResultOf(const JobStatus& status) {
   LaunchResult result{.exit_code = 1,
                       .failure = status.first_failure,
                       .report = absl::StrCat("job ", core::Quote(status.job),
-                                             " failed: ", Harmless(status.message))};
+                                             " failed: ", OneLine(status.message))};
   if (!result.failure) return result;
   const WorkerFailure& first = *result.failure;
   const int code = first.signal != 0 ? 128 + first.signal : first.exit_code;

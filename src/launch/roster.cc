@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -13,6 +14,7 @@
 #include "launch/files.h"
 #include "launch/given.h"
 #include "launch/network.h"
+#include "launch/pod.h"
 
 namespace muster::launch {
 namespace {
@@ -23,14 +25,22 @@ constexpr const char* kFormat = "run/1";  // Fields may be added at the end.
 // Where Paddle's own launcher leaves the list out. Linux refuses a variable of 128 KiB.
 constexpr std::size_t kMaxListBytes = 48'000;
 
+// It goes into variables and comma-separated lists.
+bool IsHost(const std::string& text) {
+  return !text.empty() && std::all_of(text.begin(), text.end(),
+                                      [](char c) { return absl::ascii_isgraph(c) && c != ','; });
+}
+
 std::optional<NodeCard> Decode(const std::string& value) {
   const std::vector<std::string> fields = absl::StrSplit(value.substr(0, value.find('\n')), ' ');
   if (fields.size() < 7 || fields[0] != kFormat) return std::nullopt;
   NodeCard card{fields[1], fields[2], fields[3] == "1", fields[4], fields[5]};
   for (const std::string& port : SplitList(fields[6])) {
-    if (!absl::SimpleAtoi(port, &card.ports.emplace_back())) return std::nullopt;
+    int& number = card.ports.emplace_back();
+    if (!absl::SimpleAtoi(port, &number) || number < 1 || number > 65'535) return std::nullopt;
   }
-  if (card.workers() < 1) return std::nullopt;
+  if (card.workers() < 1 || card.workers() > kMaxWorkers) return std::nullopt;
+  if (!IsHost(card.host) || !IsHost(card.address)) return std::nullopt;
   return card;
 }
 
@@ -116,6 +126,10 @@ std::string Encode(const NodeCard& card, const std::string& value) {
 absl::StatusOr<Roster> ReadRoster(Round round) {
   Roster roster{.round = std::move(round)};
   const std::vector<Peer>& peers = roster.round.peers;
+  if (std::ssize(peers) != roster.round.size || roster.round.rank >= roster.round.size) {
+    return absl::DataLossError(absl::StrCat("the roster lists ", peers.size(),
+                                            " nodes for a round of ", roster.round.size));
+  }
   for (const Peer& peer : peers) {
     std::optional<NodeCard> card = Decode(peer.value);
     if (!card) {

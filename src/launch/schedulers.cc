@@ -1,21 +1,27 @@
 // What Slurm and Kubernetes say about a job.
+#include <algorithm>
 #include <charconv>
 #include <climits>
 #include <cstdint>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "launch/given.h"
+#include "rendezvous/limits.h"
 
 namespace muster::launch {
 namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr std::size_t kMaxHosts = 32'768;
-constexpr std::size_t kMaxNameBytes = 255;
+using rendezvous::kMaxNameBytes;
+
+constexpr std::size_t kMaxHosts = rendezvous::kMaxPeers;
+
+bool IsSeparator(char c) { return c == ',' || absl::ascii_isspace(c); }
 
 absl::Status TooManyHosts() { return absl::InvalidArgumentError("it has more than 32,768 names"); }
 
@@ -46,12 +52,12 @@ absl::StatusOr<Names> ExpandRanges(const std::string& text) {
   return numbers;
 }
 
-// Expands the pattern that `rest` begins with, and leaves `rest` at the comma after it.
+// Expands the pattern that `rest` begins with, and leaves `rest` at the separator after it.
 absl::StatusOr<Names> ExpandPattern(std::string_view& rest) {
   Names names = {""};
-  while (!rest.empty() && rest[0] != ',') {
+  while (!rest.empty() && !IsSeparator(rest[0])) {
     const bool ranges = rest[0] == '[';
-    const std::size_t end = ranges ? rest.find(']') : rest.find_first_of("[],");
+    const std::size_t end = ranges ? rest.find(']') : rest.find_first_of("[], \t\n\v\f\r");
     if (rest[0] == ']' || (ranges && end == std::string_view::npos)) {
       return absl::InvalidArgumentError("its brackets do not match");
     }
@@ -75,9 +81,13 @@ absl::StatusOr<Names> ExpandPattern(std::string_view& rest) {
 }
 
 absl::StatusOr<Names> ExpandPatterns(std::string_view rest) {
+  if (!std::all_of(rest.begin(), rest.end(),
+                   [](char c) { return absl::ascii_isgraph(c) || IsSeparator(c); })) {
+    return absl::InvalidArgumentError("it has a character that no host's name has");
+  }
   Names all;
   while (!rest.empty()) {
-    if (rest[0] == ',') {
+    if (IsSeparator(rest[0])) {
       rest.remove_prefix(1);
       continue;
     }

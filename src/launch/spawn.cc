@@ -4,13 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/text.h"
 #include "launch/files.h"
@@ -61,17 +57,6 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
   pointers.push_back(nullptr);
   return pointers;
-}
-
-std::string ShellWord(const std::string& word) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-+=.,:/@%").find(c) != std::string::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return word;
-  if (std::any_of(word.begin(), word.end(), absl::ascii_iscntrl)) {
-    return "$'" + absl::CEscape(word) + "'";
-  }
-  return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
 }  // namespace
@@ -137,12 +122,6 @@ absl::StatusOr<pid_t> Spawn(const Program& program, pid_t group, Signals signals
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return ExplainExecError(error, program);
   return pid;
-}
-
-std::string ShellWords(const std::vector<std::string>& words) {
-  std::string line;
-  for (const std::string& word : words) line += (line.empty() ? "" : " ") + ShellWord(word);
-  return line;
 }
 
 }  // namespace muster::launch

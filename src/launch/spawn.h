@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/shell.h"
 #include "muster/container.h"
 
 namespace muster::launch {
@@ -30,7 +31,6 @@ enum class Signals { kDefault, kBlocked };
 // `group` is the process group to join, or 0 for a new one.
 absl::StatusOr<pid_t> Spawn(const Program& program, pid_t group, Signals signals);
 
-// Words as one line that a shell would split in the same way.
-std::string ShellWords(const std::vector<std::string>& words);
+using core::ShellWords;
 
 }  // namespace muster::launch

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/access.h"
+#include "core/status.h"
 #include "core/text.h"
 #include "recipes/hold_state.h"
 #include "recipes/mirror.h"
@@ -15,20 +17,25 @@ recipes::QueueRequest RequestFor(const std::string& name, std::string_view value
   return {.kind = "election", .name = name, .value = std::string(value)};
 }
 
-std::optional<Leader> LeaderAmong(const core::KeyMap& keys, const std::string& name) {
+const KeyValue* FirstContender(const core::KeyMap& keys) {
   const KeyValue* first = nullptr;
   for (const auto& [key, kv] : keys) {
     if (!recipes::IsContender(key)) continue;
     if (first == nullptr || kv.create_revision < first->create_revision) first = &kv;
   }
-  if (first == nullptr) return std::nullopt;
-  return Leader{.value = first->value,
-                .key = name + "/" + first->key,
-                .fencing_token = first->create_revision};
+  return first;
 }
 
-recipes::Reader<std::optional<Leader>> LeaderReader(const std::string& name) {
-  return [name](const core::KeyMap& keys) { return LeaderAmong(keys, name); };
+recipes::Reader<std::optional<Leader>> LeaderReader(const Store& store, const std::string& name) {
+  return [name, view = core::Access::ClientOf(store).view()](
+             const core::KeyMap& keys) -> absl::StatusOr<std::optional<Leader>> {
+    const KeyValue* first = FirstContender(keys);
+    if (first == nullptr) return std::nullopt;
+    const std::string key = name + "/" + first->key;
+    const absl::Status foreign = recipes::CheckContender(*first, view.ToStore(key));
+    if (!foreign.ok()) return core::WithContext(foreign, "election " + core::Quote(name));
+    return Leader{.value = first->value, .key = key, .fencing_token = first->create_revision};
+  };
 }
 
 }  // namespace
@@ -71,20 +78,23 @@ absl::StatusOr<std::optional<Leadership>> Election::TryCampaign(std::string_view
 }
 
 absl::StatusOr<std::optional<Leader>> Election::GetLeader(const CallOptions& options) const {
-  return recipes::Read({store_, name_ + "/"}, options, LeaderReader(name_));
+  return recipes::Read({store_, name_ + "/"}, options, LeaderReader(store_, name_));
 }
 
 absl::StatusOr<Leader> Election::WaitForLeader(const CallOptions& options) const {
+  const auto read = LeaderReader(store_, name_);
   return recipes::Read<Leader>(
-      {store_, name_ + "/"}, options, [this](const core::KeyMap& keys) -> absl::StatusOr<Leader> {
-        if (std::optional<Leader> leader = LeaderAmong(keys, name_)) return *std::move(leader);
+      {store_, name_ + "/"}, options, [&](const core::KeyMap& keys) -> absl::StatusOr<Leader> {
+        const absl::StatusOr<std::optional<Leader>> leader = read(keys);
+        if (!leader.ok()) return leader.status();
+        if (leader->has_value()) return **leader;
         return recipes::NotYet("a leader of election " + core::Quote(name_));
       });
 }
 
 Subscription Election::Subscribe(
     absl::AnyInvocable<void(absl::StatusOr<std::optional<Leader>>)> callback) const {
-  return recipes::Follow({store_, name_ + "/"}, LeaderReader(name_), std::move(callback));
+  return recipes::Follow({store_, name_ + "/"}, LeaderReader(store_, name_), std::move(callback));
 }
 
 }  // namespace muster

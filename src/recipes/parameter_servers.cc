@@ -92,7 +92,9 @@ class Claiming final : public recipes::Acquisition {
     awaited_ = absl::StrCat("one of ", *count, " parameter server indices to be free");
     int index = 0;
     while (index < *count && keys.contains(KeyOf(index))) ++index;
-    if (index < *count) Take(index, keys.at(kCountKey).mod_revision);
+    if (index < *count) return Take(index, keys.at(kCountKey).mod_revision);
+    // A key that holds no server's address may never come free.
+    if (const absl::Status fault = ReadServers(keys).status(); !fault.ok()) Fail(fault);
   }
 
   // Exactly once, or a late attempt at one index could land after another was won.

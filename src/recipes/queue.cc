@@ -76,10 +76,14 @@ class Queueing final : public Acquisition {
   }
 
   void WaitBehind(const KeyValue& ahead) {
+    const std::string key = client().view().ToStore(ahead.key);
+    if (const absl::Status foreign = CheckContender(ahead, key); !foreign.ok()) {
+      ahead_.clear();
+      return Fail(core::WithContext(foreign, Awaited()));
+    }
     ahead_ =
-        absl::StrCat(", behind ", core::Quote(client().view().ToStore(ahead.key)),
-                     ahead.value.starts_with(kOwnerNote) ? " of " + core::Quote(ahead.value) : "",
-                     ahead.lease == LeaseId::kNone ? ", which has no lease to expire" : "");
+        absl::StrCat(", behind ", core::Quote(key),
+                     ahead.value.starts_with(kOwnerNote) ? " of " + core::Quote(ahead.value) : "");
     if (!wait_) return Fail(core::WithMark(absl::AbortedError(Awaited()), kTaken));
     ahead_watch_.emplace(client(), KeyRange::Key(ahead.key),
                          [this, created = ahead.create_revision](const absl::Status& status) {
@@ -118,6 +122,17 @@ absl::StatusOr<Hold> Queue(const Store& store, const QueueRequest& request,
 }  // namespace
 
 bool IsContender(std::string_view key) { return key.find('/') == std::string_view::npos; }
+
+absl::Status CheckContender(const KeyValue& kv, std::string_view whole_key) {
+  // Go writes a negative id with its sign.
+  const std::string_view id = std::string_view(kv.key).substr(kv.key.starts_with('-') ? 1 : 0);
+  const bool named_so = !id.empty() && id.find_first_not_of("0123456789abcdef") == id.npos;
+  if (named_so && kv.lease != LeaseId::kNone) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrCat("the key ", core::Quote(whole_key), " is no contender's, as it ",
+                   named_so ? "has no lease" : "does not end in a lease's id",
+                   ": delete it, or choose another name"));
+}
 
 absl::StatusOr<Hold> WaitInQueue(const Store& store, const QueueRequest& request,
                                  const HoldOptions& options) {

@@ -23,6 +23,9 @@ struct QueueRequest {
 
 // `key` is what follows "<name>/". One that has a further slash is in another name's queue.
 bool IsContender(std::string_view key);
+// DataLoss, naming `whole_key`, for a contender that no lock or election wrote: it might never go,
+// and its value is no leader's. `kv.key` is as for IsContender.
+absl::Status CheckContender(const KeyValue& kv, std::string_view whole_key);
 
 // Both are off the loop. The second gives nothing instead of waiting behind anybody.
 absl::StatusOr<Hold> WaitInQueue(const Store& store, const QueueRequest& request,

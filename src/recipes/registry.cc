@@ -28,6 +28,16 @@ Instances InstancesAmong(const core::KeyMap& keys) {
   return instances;
 }
 
+// Other tools keep other keys beside the entries, so one is no error. But it may be why a wait
+// lasts.
+std::string Skipped(const core::KeyMap& keys, const std::string& service) {
+  for (const auto& [key, kv] : keys) {
+    if (recipes::IsAddress(key)) continue;
+    return "; the key " + core::Quote(service + "/" + key) + " names no address";
+  }
+  return "";
+}
+
 struct Entry {
   std::string service;
   std::string address;
@@ -220,7 +230,7 @@ absl::StatusOr<Instances> Registry::WaitFor(int count, const CallOptions& option
     if (std::ssize(instances) >= count) return instances;
     return recipes::NotYet(absl::StrCat(count, count == 1 ? " instance" : " instances",
                                         " of service ", core::Quote(service_), ", which has ",
-                                        instances.size()));
+                                        instances.size(), Skipped(keys, service_)));
   };
   return recipes::Read<Instances>({store_, service_ + "/"}, options, enough);
 }

@@ -43,6 +43,21 @@ absl::Status DecodeInto(const core::Client& client, const KeyValue& kv, Place& p
   return absl::OkStatus();
 }
 
+// Whether `kv`, under kFinishedPrefix, says that a member of the round has finished.
+bool IsFinishedMark(const State& state, const KeyValue& kv) {
+  const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
+  return rank && *rank < state.seats.size() && kv.value.empty();
+}
+
+absl::Status CheckRoster(const core::Client& client, const Record& record) {
+  const State& state = record.state;
+  if (state.phase != Phase::kSealed || std::ssize(record.roster.names) == state.seats.size()) {
+    return absl::OkStatus();
+  }
+  return Damaged(client, RosterKey(state.last_sealed),
+                 record.roster.names.empty() ? "it is missing" : "it is another round's");
+}
+
 absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record) {
   const std::int64_t run = record.state.run;
   if (kv.key == kStateKey || kv.key == RunEndKey(run)) {
@@ -60,6 +75,10 @@ absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record)
   }
   if (kv.key == RosterKey(record.state.last_sealed)) {
     return DecodeInto<Roster>(client, kv, record.roster);
+  }
+  if (record.state.phase == Phase::kSealed && kv.key.starts_with(kFinishedPrefix) &&
+      !IsFinishedMark(record.state, kv)) {
+    return Damaged(client, kv.key, "it is the mark of no member");
   }
   record.floor.Put(client, kv, std::nullopt);
   return record.floor.damaged.empty() ? absl::OkStatus() : record.floor.damaged.begin()->second;
@@ -89,8 +108,13 @@ void ReadRecord(core::Pending& step, const core::Client& client, const Budget& b
             }
           }
         }
-        if (result->succeeded) return std::move(done)(std::move(record));
-        ReadRecord(step, client, budget, record.state, std::move(done));
+        if (!result->succeeded) {
+          return ReadRecord(step, client, budget, record.state, std::move(done));
+        }
+        if (absl::Status fault = CheckRoster(client, record); !fault.ok()) {
+          return std::move(done)(std::move(fault));
+        }
+        std::move(done)(std::move(record));
       },
       "Read");
 }
@@ -242,14 +266,18 @@ class Operator {
   void Look() {
     step_ = ReadKeys(
         client_,
-        {Op::Read(KeyRange::Key(kStateKey)), CountKeys(kMembersPrefix), CountKeys(kFinishedPrefix)},
+        {Op::Read(KeyRange::Key(kStateKey)), CountKeys(kMembersPrefix),
+         Op::Read(KeyRange::Prefix(kFinishedPrefix))},
         budget_.Rest(), [this](const absl::StatusOr<TxnResult>& found) {
           if (!found.ok()) return Finish(found.status());
           const std::vector<OpResult>& reads = found->results;
           if (reads[0].kvs.empty()) return Finish(NoSuchJob(job_));
           const absl::StatusOr<State> state = Decode<State>(client_, reads[0].kvs[0]);
           if (!state.ok()) return Finish(state.status());
-          const JobState shown = StateOf(*state, reads[1].count > 0, reads[2].count);
+          const auto finished =
+              std::count_if(reads[2].kvs.begin(), reads[2].kvs.end(),
+                            [&](const KeyValue& kv) { return IsFinishedMark(*state, kv); });
+          const JobState shown = StateOf(*state, reads[1].count > 0, finished);
           intervention_ == Intervention::kStop ? Stop(*state, shown) : Restart(*state, shown);
         });
   }

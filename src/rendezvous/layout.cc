@@ -2,25 +2,14 @@
 
 #include <charconv>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/percent.h"
 #include "rendezvous/limits.h"
 
 namespace muster::rendezvous {
 
-std::string Escape(std::string_view name) {
-  std::string segment;
-  for (const char c : name) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (absl::ascii_isalnum(byte) || c == '.' || c == '_' || c == '-') {
-      segment += c;
-    } else {
-      absl::StrAppendFormat(&segment, "%%%02X", byte);
-    }
-  }
-  return segment;
-}
+std::string Escape(std::string_view name) { return core::PercentEncode(name); }
 
 std::optional<std::string> Unescape(std::string_view segment) {
   std::string name;
@@ -68,10 +57,10 @@ std::string LastFailureKey(std::int64_t run) { return RunPrefix(run) + "last-fai
 
 std::optional<int> RankIn(std::string_view key, std::string_view prefix) {
   if (!key.starts_with(prefix)) return std::nullopt;
-  int rank = 0;
-  const char* const end = key.data() + key.size();
-  const auto [stop, error] = std::from_chars(key.data() + prefix.size(), end, rank);
-  if (error != std::errc() || stop != end || rank < 0) return std::nullopt;
+  key.remove_prefix(prefix.size());
+  int rank = -1;
+  std::from_chars(key.data(), key.data() + key.size(), rank);
+  if (rank < 0 || key != std::to_string(rank)) return std::nullopt;
   return rank;
 }
 

@@ -1,4 +1,4 @@
-// A job's keys, as seen from inside its prefix. docs/rendezvous.md says what each holds.
+// A job's keys, as seen from inside its prefix. docs/formats.md says what each holds.
 #pragma once
 
 #include <cstdint>
@@ -50,7 +50,7 @@ std::string RunEndKey(std::int64_t run);
 std::string FirstFailureKey(std::int64_t run);
 std::string LastFailureKey(std::int64_t run);
 
-// The number that follows `prefix` in `key`.
+// The number that follows `prefix` in `key`, if it is written as muster writes it.
 std::optional<int> RankIn(std::string_view key, std::string_view prefix);
 
 }  // namespace muster::rendezvous

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -86,6 +88,7 @@ void Read(Reader& in, State& state) {
   state.seats = in.Revisions();
   state.cause.lost = in.Revisions();
   in.Require(state.run > 0 && state.generation > 0, "it counts from 0");
+  in.Require(state.last_sealed <= state.generation, "its last round is yet to come");
   in.Require(state.phase != Phase::kSealed ||
                  (state.seats.size() > 0 && state.last_sealed == state.generation),
              "it is sealed without members");
@@ -112,6 +115,9 @@ void Read(Reader& in, Roster& roster) {
   roster.names = in.Texts(kMaxPeers, kMaxNameBytes);
   roster.values = in.Texts(kMaxPeers, kMaxValueBytes);
   in.Require(roster.names.size() == roster.values.size(), "its names and values do not pair up");
+  const absl::flat_hash_set<std::string_view> names(roster.names.begin(), roster.names.end());
+  in.Require(names.size() == roster.names.size(), "it lists a name twice");
+  in.Require(!names.empty() && !names.contains(""), "it lacks a name");
 }
 
 void Read(Reader& in, Refusals& refusals) {
@@ -162,10 +168,12 @@ void Read(Reader& in, Gathered& gathered) {
   gathered.values = in.Texts(kMaxPeers, kMaxValueBytes);
 }
 
-absl::Status AtKey(const core::Client& client, const KeyValue& kv, const absl::Status& fault) {
+absl::Status AtKey(const core::Client& client, std::string_view key, const absl::Status& fault) {
+  // Not Quote, which would cut a long job's key before the part that tells it from the others.
+  constexpr std::size_t kLongestKey = 4'096;
+  const std::string whole = client.view().ToStore(key).substr(0, kLongestKey);
   return core::WithMessage(
-      fault, absl::StrCat("the record ", core::Quote(client.view().ToStore(kv.key)), " ",
-                          fault.message()));
+      fault, absl::StrCat("the record \"", absl::CHexEscape(whole), "\" ", fault.message()));
 }
 
 }  // namespace
@@ -247,7 +255,10 @@ absl::StatusOr<Record> Decode(const core::Client& client, const KeyValue& kv) {
   Reader in(kv.value, kKind<Record>);
   Record record;
   Read(in, record);
-  if (!in.status().ok()) return AtKey(client, kv, in.status());
+  // Tools that copy keys drop their leases, and such a node would count as alive for good.
+  const bool stands_for_a_node = kv.key == kChairKey || kv.key.starts_with(kMembersPrefix);
+  in.Require(!stands_for_a_node || kv.lease != LeaseId::kNone, "it has no lease");
+  if (!in.status().ok()) return AtKey(client, kv.key, in.status());
   if constexpr (std::is_same_v<Record, State>) {
     record.revision = kv.mod_revision;
     record.lease = kv.lease;
@@ -267,7 +278,11 @@ template absl::StatusOr<Gathered> Decode(const core::Client&, const KeyValue&);
 
 absl::StatusOr<std::string> MemberName(const core::Client& client, const KeyValue& kv) {
   if (auto name = Unescape(std::string_view(kv.key).substr(kMembersPrefix.size()))) return *name;
-  return AtKey(client, kv, absl::DataLossError("is damaged: its key holds no node's name"));
+  return Damaged(client, kv.key, "its key holds no node's name");
+}
+
+absl::Status Damaged(const core::Client& client, std::string_view key, const char* fault) {
+  return AtKey(client, key, absl::DataLossError(absl::StrCat("is damaged: ", fault)));
 }
 
 std::vector<Peer> PeersOf(Roster roster) {

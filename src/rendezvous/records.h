@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -147,6 +148,9 @@ absl::StatusOr<Record> Decode(const core::Client& client, const KeyValue& kv);
 
 // The name in a key under kMembersPrefix.
 absl::StatusOr<std::string> MemberName(const core::Client& client, const KeyValue& kv);
+
+// The error for a record that cannot be right, such as one that does not fit the others.
+absl::Status Damaged(const core::Client& client, std::string_view key, const char* fault);
 
 std::vector<Peer> PeersOf(Roster roster);
 

@@ -152,6 +152,7 @@ Reader::Reader(std::string_view record, char kind) {
                                                          kFormatVersion, ": upgrade this node"));
     return;
   }
+  Require(version > 0, "muster did not write it");
   Require(record.size() >= kHeaderBytes + kChecksumBytes, "it is cut short");
   if (!status_.ok()) return;
   const std::string_view body = record.substr(0, record.size() - kChecksumBytes);
@@ -161,8 +162,10 @@ Reader::Reader(std::string_view record, char kind) {
 }
 
 void Reader::Inflate() {
-  uLongf size = Number(kMaxInflatedBytes);
+  uLongf size = Bits();
+  Require(size <= kMaxInflatedBytes, "it would inflate past its limit of 64 MiB");
   const std::string_view packed = Take(Bits());
+  Require(packed.size() <= kMaxCompressedBytes, "it is past its limit of 1.5 MiB compressed");
   Require(size <= packed.size() * kMaxDeflateRatio, "it cannot inflate to its stated size");
   if (!status_.ok()) return;
   inflated_.resize(size);
@@ -188,6 +191,7 @@ std::uint64_t Reader::Bits() {
   for (int shift = 0; shift < 64; shift += 7) {
     const std::string_view byte = Take(1);
     if (byte.empty()) return 0;
+    if (shift == 63 && (byte[0] & 0xfe) != 0) break;
     number |= static_cast<std::uint64_t>(byte[0] & 0x7f) << shift;
     if ((byte[0] & 0x80) == 0) return number;
   }
@@ -218,6 +222,8 @@ RevisionList Reader::Revisions() {
   list.size_ = Int(kMaxPeers);
   list.base_ = Number();
   list.width_ = Int(kMaxWidth);
+  // Or a few bytes could stand for any amount of work.
+  Require(list.size_ <= std::int64_t{1} << list.width_, "it lists a revision twice");
   list.bits_ = Take((static_cast<std::uint64_t>(list.size_) * list.width_ + 7) / 8);
   return status_.ok() ? list : RevisionList();
 }

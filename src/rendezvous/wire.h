@@ -1,4 +1,4 @@
-// The framing and the field types of stored records. docs/rendezvous.md specifies them.
+// The framing and the field types of stored records. docs/formats.md specifies them.
 #pragma once
 
 #include <cstdint>

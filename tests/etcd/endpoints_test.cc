@@ -24,6 +24,7 @@ TEST(Endpoints, AsPeopleTypeThem) {
   EXPECT_EQ(Parsed({"a:1 b:2,a:1"}), "a:1 b:2 /");
   EXPECT_EQ(Parsed({"HTTP://Node-1.Example/"}), "node-1.example:2379 /");
   EXPECT_EQ(Parsed({"etcd://[::1],ETCD://[FE80::1%eth0]:7"}), "[::1]:2379 [fe80::1%eth0]:7 /");
+  EXPECT_EQ(Parsed({"[FE80::1%enP2s0]"}), "[fe80::1%enP2s0]:2379 /");
   EXPECT_EQ(Parsed({"etcd://a,b:65535/Team/x/"}), "a:2379 b:65535 /Team/x");
   EXPECT_EQ(Parsed({"etcd://a/d,etcd://b/d"}), "a:2379 b:2379 /d");
   EXPECT_EQ(Parsed({"https://a,b"}), "a:2379+tls b:2379 /");
@@ -45,7 +46,9 @@ TEST(Endpoints, AnErrorQuotesTheBadPart) {
   EXPECT_THAT(Parsed({"a;b"}), HasSubstr("\"a;b\""));
   EXPECT_THAT(Parsed({"zk://a"}), HasSubstr("scheme \"zk\""));
   EXPECT_THAT(Parsed({"a/x,b/y"}), HasSubstr("another directory"));
-  EXPECT_THAT(Parsed({"etcd://me:hunter2@a"}), AllOf(HasSubstr("'@'"), Not(HasSubstr("hunter2"))));
+  for (const char* list : {"etcd://me:hunter2@a", "unixuser:hunter2@a", "unix:/a,me:hunter2,@b"}) {
+    EXPECT_THAT(Parsed({list}), AllOf(HasSubstr("'@'"), Not(HasSubstr("hunter2"))));
+  }
 }
 
 TEST(Endpoints, ANameConnectsAndDeadEntriesArePassedOver) {

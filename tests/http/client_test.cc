@@ -193,7 +193,10 @@ TEST_F(HttpClient, TheUrlPicksTheStore) {
                                                           {"a:1,b:1", "etcd://"},
                                                           {"https://a:1", "no TLS"},
                                                           {"zk://a:1", "\"zk\""},
-                                                          {"a\r\nX:1", "neither a name"},
+                                                          {"a\r\nX:1", "no host name"},
+                                                          {"010.0.0.1:1", "no host name"},
+                                                          {"[a]:1", "no IPv6"},
+                                                          {"me:hunter2@a://b", "MUSTER_TOKEN"},
                                                           {"me:hunter2@a:1", "MUSTER_TOKEN"}};
   for (const auto& [url, why] : refusals) {
     EXPECT_THAT(Connect(url).status().ToString(),
@@ -253,7 +256,7 @@ TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
   const std::string awkward = "it's $HOME `id` \"*\"\n;";
   const std::string command =
       first.JoinCommand({"sh", "-c", "printf '%s|' \"$MUSTER_TOKEN\" \"$@\"", "sh", awkward, ""});
-  EXPECT_EQ(OutputOf(test::Run({"sh", "-c", command})), first.token() + "|" + awkward + "||");
+  EXPECT_EQ(OutputOf(test::Run({"bash", "-c", command})), first.token() + "|" + awkward + "||");
 
   const JobStore alone = JobStore::Open({.alone = true}).value();
   EXPECT_EQ(alone.url(), "memory://");

@@ -191,12 +191,14 @@ TEST(HostList, Expands) {
               ElementsAre("n001", "n009", "n010", "n011", "login"));
   EXPECT_THAT(*ExpandHostList("r[1-2]n[9-10]-ib"),
               ElementsAre("r1n9-ib", "r1n10-ib", "r2n9-ib", "r2n10-ib"));
+  EXPECT_THAT(*ExpandHostList("a n[1-2]\r\n"), ElementsAre("a", "n1", "n2"));
   EXPECT_EQ(ExpandHostList("n[1-32768]")->size(), 32'768);
 }
 
 TEST(HostList, RefusesWhatIsMalformedOrTooLarge) {
-  for (const char* list : {"", "n[", "n]", "n[]", "n[2-1]", "n[a]", "n[1-]", "n[[1]]", "n[0-32768]",
-                           "n[0-4294967295]", "n[1-99999999999]", "[1-999][1-999][1-999]"}) {
+  for (const char* list :
+       {"", "n\033", "n[", "n]", "n[]", "n[2-1]", "n[a]", "n[1-]", "n[[1]]", "n[0-32768]",
+        "n[0-4294967295]", "n[1-99999999999]", "[1-999][1-999][1-999]"}) {
     EXPECT_TRUE(absl::IsInvalidArgument(ExpandHostList(list).status())) << list;
   }
   EXPECT_THAT(ExpandHostList(std::string(256, 'n')).status().ToString(), HasSubstr("255 bytes"));
@@ -221,6 +223,19 @@ TEST(Roster, ALongEndpointListGoesToAFile) {
   const std::string list = test::ReadFile(env.at("MUSTER_ENDPOINTS_FILE"));
   EXPECT_GT(list.size(), 128 << 10);
   EXPECT_EQ(list, absl::StrJoin(Words(8'192, "a-long-host-name:40000"), ","));
+}
+
+TEST(Roster, ANodeWithAnImpossibleHostOrPortIsNamed) {
+  const launch::NodeCard good{"a", "192.0.2.1", true, "net", "t", {1, 2}};
+  std::vector<launch::NodeCard> bad(4, good);
+  bad[0].host = "a,b";
+  bad[1].host = "a\033";
+  bad[2].ports = {1, 65'536};
+  bad[3].ports.assign(1'026, 1);
+  for (const launch::NodeCard& card : bad) {
+    EXPECT_THAT(launch::ReadRoster(RoundOf({good, card})).status().ToString(),
+                HasSubstr("\"n1\" is not a launcher"));
+  }
 }
 
 TEST(Roster, LoopbackIsRefusedOnlyAcrossHosts) {
