@@ -19,6 +19,7 @@ namespace {
 
 constexpr int kBusy = 4;
 constexpr std::size_t kLongestBurst = 128;
+constexpr std::chrono::seconds kLongestLinger{30};
 
 // Before 1.53, gRPC never frees a connection whose channel was destroyed during the handshake.
 bool LeaksHandshakes() {
@@ -38,14 +39,27 @@ gpr_timespec In(std::chrono::nanoseconds wait) {
 
 // By now all operations are cancelled, but gRPC has yet to hand them back.
 Queue::~Queue() {
-  lingering_.clear();
-  while (outstanding_ > 0 || waking_) {
+  // Nobody should have to wait for a handshake, so if one is under way, a thread does the rest.
+  auto handshakes = std::exchange(lingering_, {});
+  std::erase_if(handshakes, [](const auto& entry) {
+    return entry.second->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_CONNECTING;
+  });
+  const bool aside = !handshakes.empty();
+  while ((outstanding_ > 0 && !aside) || waking_) {
     Wait(core::TimePoint::max());
     Dispatch();
   }
-  queue_.Shutdown();
-  for (Event event; queue_.Next(&event.tag, &event.ok);) {
+  for (const auto& [id, channel] : handshakes) {
+    channel->NotifyOnStateChange(GRPC_CHANNEL_CONNECTING, In(kLongestLinger), get(),
+                                 Tag([](bool /*changed*/) {}));
   }
+  auto drain = [queue = std::move(queue_), handshakes = std::move(handshakes)] {
+    queue->Shutdown();
+    for (Event event; queue->Next(&event.tag, &event.ok);) {
+      delete static_cast<Completion*>(event.tag);
+    }
+  };
+  aside ? core::StartThread("muster-linger", std::move(drain)).detach() : drain();
 }
 
 void* Queue::Tag(Completion completion) {
@@ -62,7 +76,7 @@ void Queue::Discard(std::shared_ptr<grpc::Channel> channel) {
   static const bool leaks = LeaksHandshakes();
   if (!leaks) return;
   lingering_[++discarded_] = std::move(channel);
-  Linger(discarded_, std::chrono::steady_clock::now() + std::chrono::seconds(30));
+  Linger(discarded_, std::chrono::steady_clock::now() + kLongestLinger);
 }
 
 // A channel that has failed dials on, and does not say when it is in a handshake.
@@ -75,7 +89,7 @@ void Queue::Linger(std::uint64_t id, core::TimePoint until) {
     lingering_.erase(found);
     return;
   }
-  found->second->NotifyOnStateChange(state, In(std::chrono::seconds(1)), &queue_,
+  found->second->NotifyOnStateChange(state, In(std::chrono::seconds(1)), get(),
                                      Tag([this, id, until](bool) { Linger(id, until); }));
 }
 
@@ -87,7 +101,7 @@ void Queue::Wait(core::TimePoint until) {
   ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
   Event event;
   while (events_.size() < burst_ &&
-         queue_.AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+         queue_->AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
     events_.push_back(event);
     deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
   }
@@ -113,7 +127,7 @@ void Queue::Dispatch() {
 void Queue::Wake() {
   const std::lock_guard lock(wake_mutex_);
   if (std::exchange(waking_, true)) return;
-  alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+  alarm_.Set(get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
 }
 
 absl::StatusOr<QueueAndLoop> StartLoop() {

@@ -27,7 +27,7 @@ class Queue final : public core::Loop::Poller {
 
   ~Queue() override;
 
-  grpc::CompletionQueue* get() { return &queue_; }
+  grpc::CompletionQueue* get() { return queue_.get(); }
 
   // The tag for one operation.
   void* Tag(Completion completion);
@@ -50,7 +50,7 @@ class Queue final : public core::Loop::Poller {
 
   void Linger(std::uint64_t id, core::TimePoint until);
 
-  grpc::CompletionQueue queue_;
+  std::unique_ptr<grpc::CompletionQueue> queue_ = std::make_unique<grpc::CompletionQueue>();
   int outstanding_ = 0;
   int expected_ = 0;
   std::size_t burst_ = 1;  // How many events one Wait may take.

@@ -35,14 +35,17 @@ TEST(Soak, FailsWhenWorkStops) {
 
 TEST(Soak, HangingUpDuringAHandshakeLeavesNoConnection) {
   const test::EtcdCluster etcd;
-  test::Relay relay(etcd.endpoint());
-  relay.Stall();
-  const Store client = RetryingEtcdClient::Create({.endpoints = {relay.endpoint()}}).value();
-  EXPECT_FALSE(client.Get("k", {.call = {.timeout = std::chrono::milliseconds(500)}}).ok());
-  ASSERT_TRUE(test::Eventually([&] { return relay.stats().open_sockets > 0; }));
-  client.Close();
-  relay.Heal();
-  EXPECT_TRUE(test::Eventually([&] { return relay.stats().open_sockets == 0; }));
+  for (const bool destroy : {false, true}) {
+    test::Relay relay(etcd.endpoint());
+    relay.Stall();
+    std::optional<Store> client =
+        RetryingEtcdClient::Create({.endpoints = {relay.endpoint()}}).value();
+    EXPECT_FALSE(client->Get("k", {.call = {.timeout = std::chrono::milliseconds(500)}}).ok());
+    ASSERT_TRUE(test::Eventually([&] { return relay.stats().open_sockets > 0; }));
+    destroy ? client.reset() : client->Close();
+    relay.Heal();
+    EXPECT_TRUE(test::Eventually([&] { return relay.stats().open_sockets == 0; })) << destroy;
+  }
 }
 
 }  // namespace
