@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "etcd/write.h"
 
 namespace muster::etcd {
 namespace {
@@ -79,8 +78,8 @@ class Batcher::Put final : public core::Write {
   core::Reply<TxnResult> reply_;
   std::optional<Outcome<TxnResult>> outcome_;
   Batch* batch_ = nullptr;
-  bool alone_ = false;    // Its batch was refused, perhaps for its sake.
-  bool unknown_ = false;  // Its batch could not be settled.
+  std::size_t most_ = kMaxPuts;  // In its batch. A refusal halves it, to find the put at fault.
+  bool unknown_ = false;         // Its batch could not be settled.
   core::Pending delivery_;
 };
 
@@ -99,6 +98,7 @@ void Batcher::Remove(Put& put) {
     std::vector<Put*>& members = batch->members;
     std::replace(members.begin(), members.end(), &put, static_cast<Put*>(nullptr));
     batch->abandoned_keys.push_back(put.op_.range.first());
+    batch->write->Withdraw();
     // A put that was reported as not applied must not go out with the others after all.
     const bool sent = batch->write->in_doubt() || batch->write->Salvage();
     if (!sent || batch->abandoned_keys.size() == members.size()) Dissolve(*batch);
@@ -129,7 +129,7 @@ void Batcher::Advance() {
 
 std::vector<Batcher::Put*> Batcher::Choose() const {
   // Busy callers so fall into three groups: etcd has two while the third is being answered.
-  const std::size_t most = std::clamp((queue_.size() + 2) / 3, kWorthwhile, kMaxPuts);
+  std::size_t most = std::clamp((queue_.size() + 2) / 3, kWorthwhile, kMaxPuts);
   absl::flat_hash_set<std::string_view> keys;
   for (const Batch& batch : batches_) {
     keys.insert(batch.abandoned_keys.begin(), batch.abandoned_keys.end());
@@ -139,16 +139,18 @@ std::vector<Batcher::Put*> Batcher::Choose() const {
   for (Put* put : queue_) {
     const Op& op = put->op_;
     if (!keys.insert(op.range.first()).second || put->batch_ != nullptr || !put->ready()) continue;
+    if (!chosen.empty() && put->attempt_.timeout != chosen.front()->attempt_.timeout) continue;
     bytes += op.range.first().size() + op.value.size();
-    if (!chosen.empty() && (put->alone_ || bytes > max_bytes_)) break;
+    if (!chosen.empty() && (chosen.size() >= put->most_ || bytes > max_bytes_)) break;
     chosen.push_back(put);
-    if (put->alone_ || chosen.size() == most) break;
+    most = std::min(most, put->most_);
+    if (chosen.size() == most) break;
   }
   return chosen;
 }
 
 void Batcher::Gather(Batch& batch) {
-  const std::size_t least = batches_[0].write || batches_[1].write ? kWorthwhile : 1;
+  const std::size_t least = batches_[0].attempt || batches_[1].attempt ? kWorthwhile : 1;
   std::size_t waiting = 0;
   for (auto put = queue_.rbegin(); put != queue_.rend() && waiting < least; ++put) {
     waiting += (*put)->batch_ == nullptr && (*put)->ready() ? 1 : 0;
@@ -183,8 +185,8 @@ void Batcher::Finished(Batch& batch, Outcome<TxnResult> outcome) {
       put->Finish(
           TxnResult{true, {std::move(result->results[i])}, result->revision, result->details_lost});
     } else if (final && !in_doubt && batch.members.size() > 1) {
-      put->alone_ = true;
-    } else if (final || put->ready()) {
+      put->most_ = batch.members.size() / 2;
+    } else if (final || (put->ready() && (in_doubt || salvaged || batch.abandoned_keys.empty()))) {
       put->unknown_ = final && in_doubt;
       put->Finish(*failure);
     }

@@ -10,6 +10,7 @@
 #include "core/backend.h"
 #include "etcd/caller.h"
 #include "etcd/receipts.h"
+#include "etcd/write.h"
 
 namespace muster::etcd {
 
@@ -31,7 +32,7 @@ class Batcher {
   struct Batch {
     std::vector<Put*> members;  // Null for one that was abandoned.
     std::vector<std::string> abandoned_keys;
-    std::unique_ptr<core::Write> write;  // Null if there is no batch.
+    std::unique_ptr<Write> write;  // Null if there is no batch.
     core::Pending attempt;
   };
 

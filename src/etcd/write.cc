@@ -39,7 +39,7 @@ void AddTripwire(const Slot& slot, WireOps& branch) {
   put.set_ignore_value(true);
 }
 
-class EtcdWrite final : public core::Write {
+class EtcdWrite final : public Write {
  public:
   EtcdWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery)
       : caller_(caller),
@@ -79,8 +79,17 @@ class EtcdWrite final : public core::Write {
     return result;
   }
 
+  void Withdraw() override { withdrawn_ = true; }
+
  private:
   void Send() {
+    if (withdrawn_) {
+      step_ = caller_.router().loop().Soon([this] {
+        End(Failure{.status = absl::UnavailableError("it was withdrawn"),
+                    .retry = Failure::Retry::kNow});
+      });
+      return;
+    }
     if (delivery_ == Delivery::kExactlyOnce && !receipts_.permitted()) {
       delivery_ = Delivery::kAtMostOnce;
     }
@@ -296,6 +305,7 @@ class EtcdWrite final : public core::Write {
   bool restarted_ = false;  // In this attempt.
 
   std::optional<Slot> slot_;
+  bool withdrawn_ = false;
   bool in_flight_ = false;
   bool lost_ = false;             // A request went unanswered, and has not been settled.
   std::optional<Fault> suspect_;  // What the guarded form was refused for.
@@ -307,8 +317,7 @@ class EtcdWrite final : public core::Write {
 
 }  // namespace
 
-std::unique_ptr<core::Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn,
-                                      Delivery delivery) {
+std::unique_ptr<Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery) {
   return std::make_unique<EtcdWrite>(caller, receipts, std::move(txn), delivery);
 }
 

@@ -1,4 +1,4 @@
-// A transaction on its way to etcd. docs/failures.md explains the method.
+// A transaction on its way to etcd. docs/architecture.md explains the method.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,12 @@
 
 namespace muster::etcd {
 
-std::unique_ptr<core::Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn,
-                                      Delivery delivery);
+class Write : public core::Write {
+ public:
+  // From now on a lost reply is still settled, but if nothing applied, nothing is sent again.
+  virtual void Withdraw() = 0;
+};
+
+std::unique_ptr<Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery);
 
 }  // namespace muster::etcd

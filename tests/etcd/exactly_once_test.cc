@@ -287,6 +287,68 @@ TEST_F(Batching, ALonePutWaitsForNothingAndTheDefaultIsOff) {
   EXPECT_EQ(revisions.size(), 3);
 }
 
+TEST_F(Batching, APutThatPausesHoldsUpNoOther) {
+  Must(batching_.Put("first", ""));
+  relay_.HoldNextRequest("pausing");
+  RetryPolicy slow = RetryPolicy::Fixed(2, 10min);
+  slow.attempt_timeout = 100ms;
+  batching_.PutAsync("pausing", "", {.call = {.retry = slow}}, nullptr);
+  EXPECT_EQ(batching_.Put("other", "", {.call = {.timeout = kPatience}}).status(),
+            absl::OkStatus());
+}
+
+TEST_F(Batching, PutsWithOtherAttemptTimeoutsTravelApart) {
+  Must(batching_.Put("first", ""));
+  Recorder<Revision> revisions;
+  relay_.Stall();
+  for (const int seconds : {30, 31, 32}) {
+    batching_.PutAsync(std::to_string(seconds), "",
+                       {.call = {.retry = {{.attempt_timeout = std::chrono::seconds(seconds)}}}},
+                       [&](const auto& result) { revisions.Add(result.value().revision); });
+  }
+  relay_.Stall(false);
+  ASSERT_TRUE(revisions.WaitForSize(3));
+  EXPECT_LT(revisions.items()[1], revisions.items()[2]);
+  batching_.Close();
+}
+
+TEST_F(Batching, ABadPutIsFoundByHalving) {
+  std::vector<Op> puts;
+  puts.reserve(64);
+  for (int i = 0; i < 64; ++i) {
+    puts.push_back(Op::Put("k" + std::to_string(i), "", i % 32 == 9 ? LeaseId{9} : LeaseId::kNone));
+  }
+  std::set<Revision> revisions;
+  int refused = 0;
+  for (const auto& result : PutAll(puts)) {
+    if (result.ok()) revisions.insert(result->revision);
+    refused += IsLeaseLost(result.status()) ? 1 : 0;
+  }
+  EXPECT_EQ(refused, 2);
+  EXPECT_LT(revisions.size(), 25);
+}
+
+TEST_F(Batching, AStoppedPutIsNotSentAgainWithItsBatch) {
+  Must(batching_.Put("first", ""));
+  const std::stop_source stop;
+  Recorder<absl::Status> results;
+  const auto record = [&](const auto& result) { results.Add(result.status()); };
+  relay_.Stall();
+  relay_.HoldNextRequest("stopped");
+  batching_.PutAsync("ahead", "", {}, nullptr);
+  batching_.PutAsync("stopped", "", {.call = {.stop = stop.get_token()}}, record);
+  batching_.PutAsync("kept", "", {}, record);
+  relay_.Stall(false);
+  ASSERT_TRUE(Eventually([&] { return relay_.stats().requests_held == 1; }));
+  stop.request_stop();
+  ASSERT_TRUE(results.WaitForSize(1));
+  relay_.CutConnections();
+  ASSERT_TRUE(results.WaitForSize(2));
+  EXPECT_EQ(results.items()[1], absl::OkStatus());
+  EXPECT_EQ(ValueOf(direct_, "stopped"), "(absent)");
+  batching_.Close();
+}
+
 TEST_F(Batching, PutsOfOneKeyKeepTheirOrderAndAnErrorStaysWithItsPut) {
   const auto results =
       PutAll({Op::Put("first", ""), Op::Put("k", "1"), Op::Put("k", "2"),
