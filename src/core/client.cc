@@ -82,7 +82,7 @@ class Listing final : public RetryLoop {
   void Add(Page page) {
     std::vector<KeyValue>& kvs = page.list.kvs;
     const bool more = page.list.more && !kvs.empty();
-    if (more) page_keys_ = NextPageKeys(kvs, kListPageBytes);
+    if (more) page_keys_ = NextPageKeys(kvs, kListPaging);
     if (result_.kvs.empty()) {
       result_ = std::move(page.list);
       if (request_.revision != 0) result_.revision = request_.revision;

@@ -147,7 +147,8 @@ void Loop::PollUntil(Latch& done) {
   const SignalsBlocked blocked;
   for (;;) {
     // The loop's thread ends the loan, which is cheaper than a deadline on each wait.
-    if (!done.IsOpen()) poller_->Wait(TimePoint::max());
+    // A call that failed at once polls too, or a run of those would leave the network unattended.
+    poller_->Wait(done.IsOpen() ? Now() : TimePoint::max());
     const Turn turn(*this);
     poller_->Dispatch();
     Drain();
@@ -229,14 +230,23 @@ void Loop::Main() {
 }
 
 void Loop::Drain() {
+  const TimePoint limit = Now() + kLoan;
   for (;;) {
-    const bool due = !timers_.empty() && timers_.begin()->first.first <= Now();
+    const TimePoint now = Now();
+    const bool due = !timers_.empty() && timers_.begin()->first.first <= now;
     std::vector<Task> tasks;
     {
       const std::lock_guard lock(posted_mutex_);
-      tasks.swap(posted_);
-      draining_ = due || !tasks.empty();
-      if (!draining_) return;
+      // Other threads can post without end, and the network must have its turn.
+      if (now <= limit) tasks.swap(posted_);
+      draining_ = due || !tasks.empty() || !posted_.empty();
+      if (!due && tasks.empty()) {
+        if (draining_) {
+          poller_->Wake();
+          nap_->Wake();
+        }
+        return;
+      }
     }
     for (Task& task : tasks) std::exchange(task, nullptr)();
     if (tasks.empty()) std::move(timers_.extract(timers_.begin()).mapped())();

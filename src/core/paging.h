@@ -14,17 +14,20 @@ inline constexpr std::int64_t kFirstPageKeys = 256;
 inline constexpr std::int64_t kFirstScanKeys = 8;
 
 // etcd counts the rest of the range for every page, so pages are as large as memory allows.
-inline constexpr std::int64_t kListPageBytes = std::int64_t{32} << 20;
-inline constexpr std::int64_t kScanPageBytes = std::int64_t{8} << 20;
+struct Paging {
+  std::int64_t bytes;
+  std::int64_t growth;  // From page to page, at most: a few small keys say little about the rest.
+};
+inline constexpr Paging kListPaging{std::int64_t{32} << 20, 512};
+inline constexpr Paging kScanPaging{std::int64_t{8} << 20, 8};
 
-inline std::int64_t NextPageKeys(const std::vector<KeyValue>& last_page, std::int64_t page_bytes) {
+inline std::int64_t NextPageKeys(const std::vector<KeyValue>& last_page, Paging paging) {
   std::int64_t bytes = 1;
   for (const KeyValue& kv : last_page) {
     bytes += static_cast<std::int64_t>(sizeof kv + kv.key.size() + kv.value.size());
   }
-  constexpr std::int64_t kMaxGrowth = 512;  // A few small keys say little about the rest.
   const std::int64_t keys = std::ssize(last_page);
-  return std::max<std::int64_t>(1, std::min(page_bytes * keys / bytes, kMaxGrowth * keys));
+  return std::max<std::int64_t>(1, std::min(paging.bytes * keys / bytes, paging.growth * keys));
 }
 
 }  // namespace muster::core

@@ -164,7 +164,7 @@ absl::StatusOr<Revision> Store::Scan(const KeyRange& range,
     if (!page.ok()) return page.status();
     if (page->more) {
       next.range = core::MakeRange(core::KeyAfter(page->kvs.back().key), next.range.limit());
-      next.query.limit = core::NextPageKeys(page->kvs, core::kScanPageBytes);
+      next.query.limit = core::NextPageKeys(page->kvs, core::kScanPaging);
       next.revision = page->revision;
     }
     for (KeyValue& kv : page->kvs) {

@@ -1,5 +1,6 @@
 // Store's watches: a bounded buffer between a ResumingWatch and the application.
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <utility>
@@ -70,12 +71,15 @@ class UpdateQueue {
   ResumingWatch watch_;
 };
 
+using Flag = std::shared_ptr<std::atomic<bool>>;
+
 // Hands a queue's updates to a callback, a few at a time so that other callbacks get their turn.
 class Feeder {
  public:
   Feeder(const Client& client, const KeyRange& range, const WatchOptions& options,
-         Emitter<absl::StatusOr<WatchUpdate>> emit)
+         Emitter<absl::StatusOr<WatchUpdate>> emit, const Flag& closed)
       : connection_(client.connection()),
+        close_(connection_.OnClose([closed] { *closed = true; })),
         emit_(std::move(emit)),
         queue_(client, range, options, [this] { Feed(); }) {}
 
@@ -113,6 +117,7 @@ class Feeder {
   }
 
   Connection& connection_;
+  Pending close_;
   Emitter<absl::StatusOr<WatchUpdate>> emit_;
   std::shared_ptr<Feeder*> home_ = std::make_shared<Feeder*>(this);
   int fed_ = 0;  // In this turn.
@@ -201,9 +206,14 @@ Subscription Store::Subscribe(const KeyRange& range, const WatchOptions& options
                               WatchCallback callback) const {
   if (state_->connection->forked() && callback) callback(core::ForkedError());
   using Update = absl::StatusOr<WatchUpdate>;
-  return core::Subscribe<Update>(*this, std::move(callback), [&](core::Emitter<Update> emit) {
+  // Nor is Close to wait for the updates that are already on the callback thread's queue.
+  const auto closed = std::make_shared<std::atomic<bool>>(false);
+  auto unless_closed = [closed, callback = std::move(callback)](Update update) mutable {
+    if (callback && !(update.ok() && *closed)) callback(std::move(update));
+  };
+  return core::Subscribe<Update>(*this, std::move(unless_closed), [&](core::Emitter<Update> emit) {
     return core::Pending([feeder = std::make_unique<core::Feeder>(state_->client, range, options,
-                                                                  std::move(emit))] {});
+                                                                  std::move(emit), closed)] {});
   });
 }
 

@@ -12,6 +12,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,7 @@ namespace muster::etcd {
 namespace {
 
 constexpr Duration kStepLimit{1'000};
+constexpr int kSliceMillis = 10;
 
 // gRPC's own words, where they are enough. They are used for the message only.
 std::optional<absl::Status> PlainCause(const absl::Status& failure) {
@@ -55,15 +57,10 @@ class Socket {
       Connect(reinterpret_cast<const sockaddr*>(&address), sizeof address);
       return;
     }
-    addrinfo hints{};
-    hints.ai_socktype = SOCK_STREAM;
-    addrinfo* found = nullptr;
-    const std::string port = std::to_string(endpoint.port);
-    if (abandoned || getaddrinfo(endpoint.host.c_str(), port.c_str(), &hints, &found) != 0) return;
-    for (const addrinfo* next = found; next != nullptr && fd_ < 0; next = next->ai_next) {
+    const Addresses found = Resolve(endpoint);
+    for (const addrinfo* next = found.get(); next != nullptr && fd_ < 0; next = next->ai_next) {
       Connect(next->ai_addr, next->ai_addrlen);
     }
-    freeaddrinfo(found);
   }
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
@@ -74,7 +71,6 @@ class Socket {
   int fd() const { return fd_; }
 
   bool Wait(std::int16_t events) const {
-    constexpr int kSliceMillis = 10;
     pollfd wanted{.fd = fd_, .events = events, .revents = 0};
     while (!abandoned_ && std::chrono::steady_clock::now() < deadline_) {
       if (poll(&wanted, 1, kSliceMillis) > 0) return true;
@@ -83,6 +79,26 @@ class Socket {
   }
 
  private:
+  using Addresses = std::shared_ptr<addrinfo>;
+
+  // A loop may be waiting for this thread to end, and getaddrinfo cannot be interrupted.
+  Addresses Resolve(const Endpoint& endpoint) const {
+    std::promise<Addresses> promise;
+    std::future<Addresses> answer = promise.get_future();
+    core::StartThread("muster-resolve", [endpoint, promise = std::move(promise)]() mutable {
+      addrinfo hints{};
+      hints.ai_socktype = SOCK_STREAM;
+      addrinfo* found = nullptr;
+      const std::string port = std::to_string(endpoint.port);
+      const bool ok = getaddrinfo(endpoint.host.c_str(), port.c_str(), &hints, &found) == 0;
+      promise.set_value(ok ? Addresses(found, freeaddrinfo) : nullptr);
+    }).detach();
+    while (!abandoned_ && std::chrono::steady_clock::now() < deadline_) {
+      if (answer.wait_for(Duration(kSliceMillis)) == std::future_status::ready) return answer.get();
+    }
+    return nullptr;
+  }
+
   void Connect(const sockaddr* address, socklen_t size) {
     fd_ = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd_ < 0 || connect(fd_, address, size) == 0) return;

@@ -100,9 +100,11 @@ void Queue::Wait(core::TimePoint until) {
   // ThreadSanitizer cannot see that in a gRPC that was built without it.
   ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
   Event event;
-  while (events_.size() < burst_ &&
+  std::size_t room = burst_;
+  while (events_.size() < room &&
          queue_->AsyncNext(&event.tag, &event.ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
     events_.push_back(event);
+    if (event.tag == &alarm_) ++room;  // Or a run of wake-ups would keep the sockets unread.
     deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
   }
   ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();

@@ -1,1 +1,1 @@
-muster_test(core SOURCES retry_test.cc text_test.cc)
+muster_test(core SOURCES loop_test.cc retry_test.cc text_test.cc)

@@ -90,6 +90,21 @@ TEST_F(Lifetime, LossIsSignalledWhileACallbackBlocks) {
   go.set_value();
 }
 
+TEST_F(Lifetime, CloseSkipsTheUpdatesThatASlowCallbackHasNotHad) {
+  Recorder<bool> calls;
+  const Subscription slow = client_.Subscribe(KeyRange::Key("k"), {}, [&](const auto& update) {
+    calls.Add(update.ok());
+    EXPECT_TRUE(Eventually([&] { return client_.state().phase == Phase::kClosed; }));
+  });
+  Watcher witness = client_.Watch(KeyRange::Key("k"));
+  NextUpdate(witness);
+  ASSERT_TRUE(calls.WaitForSize(1));
+  for (int i = 0; i < 5; ++i) Must(direct_.Put("k", "v"));
+  NextEvents(witness, 5);
+  client_.Close();
+  EXPECT_THAT(calls.items(), ElementsAre(true, false));
+}
+
 TEST_F(Lifetime, ASessionsOwnTokenDoesNotStopItsClose) {
   Session session = Must(Session::Create(client_));
   EXPECT_EQ(session.Close({.stop = session.lost()}), absl::OkStatus());
