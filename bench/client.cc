@@ -1,5 +1,6 @@
 // The client beside bare gRPC stubs and Go's clientv3, taking turns on one etcd member.
 // Usage: client GO-WORKER OUTPUT-FOLDER
+#include <cmath>
 #include <sstream>
 #include <stdexcept>
 
@@ -84,8 +85,11 @@ class Bench {
     row("10,000 watches and 10,000 sessions", Run({kMuster, "hold", 10'000}),
         thousand.at("threads"));
     FillThousands(100, 400);
-    row("`Scan` of 100,000 keys", Run({kMuster, "scan", 100}));
-    row("`Scan` of 400,000 keys", Run({kMuster, "scan", 400}));
+    const Figures shorter = Run({kMuster, "scan", 200}), longer = Run({kMuster, "scan", 400});
+    if (longer.at("keys") != 400'000) throw std::runtime_error("a scan was incomplete");
+    row("`Scan` of 200,000 keys", shorter);
+    row("`Scan` of 400,000 keys, against that and a tenth", longer, 0,
+        std::ceil(1.1 * shorter.at("mb")));
     row("`List` of 400,000 keys", Run({kMuster, "list", 400}));
   }
 
@@ -175,4 +179,5 @@ int main(int argc, char** argv) {
            /*header=*/true);
   PrintIdling("One etcd member", 1);
   PrintIdling("Three etcd members", 3);
+  return ExitCode();
 }

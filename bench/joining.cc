@@ -136,7 +136,11 @@ class Bench {
     done.wait();
     Figures figures = Traffic();
     threads.clear();
-    if (std::set(ranks.begin(), ranks.end()).size() != count) throw std::runtime_error("bad ranks");
+    const std::set distinct(ranks.begin(), ranks.end());
+    if (distinct.size() != count || *distinct.begin() != 0 ||
+        *distinct.rbegin() != trial.nodes - 1) {
+      throw std::runtime_error("bad ranks");
+    }
     figures["mb"] -= before.at("mb");
     figures["requests"] = (figures["requests"] - before.at("requests")) / trial.nodes;
     // When all come at once, threads that wait for a core have arrived all the same.
@@ -225,7 +229,8 @@ int main(int argc, char** argv) {
             {true, 0.05});
   table.Add("256 over 5 s, rank only, ms", spread[1]["ms"], "Paddle's loop", spread[2]["ms"],
             {true, 0.05});
-  table.Add("4,096, rank only, ms", ranks[1]["ms"], "1,024", ranks[0]["ms"], {true, 5});
+  table.Add("4,096 on 256 connections, rank only, ms", ranks[1]["ms"], "1,024 on 1,024",
+            ranks[0]["ms"], {true, 5});
   table.WriteSvg(args.at(1) + "/joining.svg");
 
   PrintRow({"1,024 nodes, by etcd's own metrics", "Worst turn", "Target"}, /*header=*/true);
@@ -235,4 +240,5 @@ int main(int argc, char** argv) {
   limit("With rosters, MB", burst[0]["mb"], 45);
   limit("Rank only, MB", ranks[0]["mb"], 3);
   limit("Rank only, requests a node", ranks[0]["requests"], 6);
+  return ExitCode();
 }

@@ -174,7 +174,8 @@ int main(int argc, char** argv) {
     std::fputs("usage: recovery [NODES...], each 4 or more\n", stderr);
     return 2;
   }
-  std::puts("| Nodes | Case (TTL 5 s) | Seconds | Requests a node | Events a node | MB | Target |");
+  std::puts(
+      "\n| Nodes | Case (TTL 5 s) | Seconds | Requests a node | Events a node | MB | Target |");
   std::puts("|---|---|---|---|---|---|---|");
   bool met = true;
   for (const int size : sizes) met &= muster::Run(size);

@@ -20,7 +20,10 @@ std::string Describe(Target target) {
   return absl::StrFormat("at %s %g", target.at_most ? "most" : "least", target.ratio);
 }
 
+bool missed = false;
+
 std::string Verdict(double value, Target target) {
+  missed |= !Meets(value, target);
   return Describe(target) + (Meets(value, target) ? "" : ", **missed**");
 }
 
@@ -65,6 +68,8 @@ std::vector<Series> TakeTurns(std::size_t count, int turns,
 }
 
 std::string AtMost(double limit, double value) { return Verdict(value, {true, limit}); }
+
+int ExitCode() { return missed ? 1 : 0; }
 
 std::string Number(double value) {
   if (value >= 100 || value == std::floor(value)) return absl::StrFormat("%.0f", value);

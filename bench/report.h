@@ -41,6 +41,9 @@ std::vector<Series> TakeTurns(std::size_t count, int turns,
 // "at most 6", marked if `value` is above that.
 std::string AtMost(double limit, double value);
 
+// 1 if any target so far was missed, and otherwise 0.
+int ExitCode();
+
 std::string Number(double value);  // To three digits or so.
 
 // A target for the ratio of two medians.

@@ -39,7 +39,8 @@ inline double OwnStatus(const std::string& name) {
 }
 
 inline void PrintFootprint() {
-  std::cout << "threads " << OwnStatus("Threads:") << "\nmb " << OwnStatus("VmHWM:") / 1024 << '\n';
+  std::cout << "threads " << OwnStatus("Threads:") << "\nmb " << OwnStatus("VmHWM:") * 1024 / 1e6
+            << '\n';
 }
 
 // Has `callers` threads repeat `call`, each on a key of its own, for a second after a warm-up.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <latch>
 #include <mutex>
+#include <stdexcept>
 
 #include "measure.h"
 #include "muster/etcd_client.h"
@@ -50,7 +51,10 @@ void MeasureHolding(const Store& store, int count) {
   started.wait();
   std::this_thread::sleep_for(4s);  // Through a round of refreshes.
   PrintFootprint();
-  for (Session& session : sessions) session.Close().IgnoreError();
+  for (Session& session : sessions) {
+    if (session.state() != Session::State::kAlive) throw std::runtime_error("a session lapsed");
+    session.Close().IgnoreError();
+  }
 }
 
 void MeasureListing(const Store& store, bool streaming, int thousands) {
@@ -58,10 +62,12 @@ void MeasureListing(const Store& store, bool streaming, int thousands) {
   store.Get("connect").value();
   const auto start = Clock::now();
   std::size_t keys = 0;
+  ListResult list;
   if (streaming) {
     store.Scan(range, [&](const KeyValue& /*kv*/) { return ++keys > 0; }).value();
   } else {
-    keys = store.List(range).value().kvs.size();
+    list = store.List(range).value();
+    keys = list.kvs.size();
   }
   std::cout << "ms " << SecondsSince(start) * 1e3 << "\nkeys " << keys << '\n';
   PrintFootprint();
