@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -67,9 +66,6 @@ class JobStore {
   // What other nodes connect with.
   std::string url() const { return url_; }
   std::string token() const { return token_; }
-
-  // A shell command that runs `argv` with MUSTER_TOKEN set. Show it to the user; never log it.
-  std::string JoinCommand(const std::vector<std::string>& argv) const;
 
   // Closes the store, so leave first. A host then waits until everyone else is done with it, and
   // fails, as HttpStoreServer::Drain does.

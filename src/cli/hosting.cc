@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/output.h"
+#include "core/shell.h"
 
 namespace muster::cli {
 
@@ -36,7 +37,8 @@ void ShowJoinCommand(const JobStore& job_store, std::string_view command,
   }
   if (!arguments.program.empty()) argv.emplace_back("--");
   argv.insert(argv.end(), arguments.program.begin(), arguments.program.end());
-  Tell("run this on the other nodes" + own + ":\n\n  " + job_store.JoinCommand(argv) + "\n");
+  Tell("run this on the other nodes" + own + ":\n\n  MUSTER_TOKEN=" +
+       core::ShellWord(job_store.token()) + " " + core::ShellWords(argv) + "\n");
 }
 
 }  // namespace muster::cli

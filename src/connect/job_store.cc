@@ -12,7 +12,6 @@
 #include "connect/url.h"
 #include "core/access.h"
 #include "core/log.h"
-#include "core/shell.h"
 #include "core/status.h"
 #include "http/dialer.h"
 #include "http/http_backend.h"
@@ -142,11 +141,6 @@ JobStore::JobStore(Store store, std::string url, std::string token, Hosting serv
       store_(std::move(store)),
       url_(std::move(url)),
       token_(std::move(token)) {}
-
-std::string JobStore::JoinCommand(const std::vector<std::string>& argv) const {
-  const std::string setting = token_.empty() ? "" : "MUSTER_TOKEN=" + core::ShellWord(token_);
-  return setting + (setting.empty() || argv.empty() ? "" : " ") + core::ShellWords(argv);
-}
 
 absl::Status JobStore::Close(const CallOptions& options) {
   store_.Close();

@@ -277,7 +277,7 @@ std::string Container::Describe(const DescribeOptions& options) const {
     for (const auto& [name, value] : spec.env) words.push_back(name + "=" + value);
   }
   words.insert(words.end(), spec.argv.begin(), spec.argv.end());
-  return line + ": " + launch::ShellWords(words);
+  return line + ": " + core::ShellWords(words);
 }
 
 }  // namespace muster

@@ -31,6 +31,4 @@ enum class Signals { kDefault, kBlocked };
 // `group` is the process group to join, or 0 for a new one.
 absl::StatusOr<pid_t> Spawn(const Program& program, pid_t group, Signals signals);
 
-using core::ShellWords;
-
 }  // namespace muster::launch

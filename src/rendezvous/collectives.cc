@@ -150,6 +150,9 @@ class Gather {
     absl::StatusOr<Gathered> gathered = Decode<Gathered>(seat_->client, output);
     if (!gathered.ok()) return Finish(gathered.status());
     if (!gathered->error.empty()) return Finish(absl::ResourceExhaustedError(gathered->error));
+    if (std::ssize(gathered->values) != seat_->size) {
+      return Finish(Damaged(seat_->client, keys_.output, "it is another round's"));
+    }
     Finish(std::move(gathered->values));
   }
 

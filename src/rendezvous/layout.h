@@ -28,7 +28,9 @@ inline constexpr std::string_view kTicketKey = "n";
 inline constexpr std::string_view kAttendanceKey = "attendance";
 inline constexpr std::string_view kNoteKey = "note";
 inline constexpr std::string_view kLogPrefix = "log/";
-inline constexpr std::string_view kRunsPrefix = "run/";
+inline constexpr std::string_view kRunsPrefix = "outcome/";
+static_assert(kRunsPrefix < kRostersPrefix,
+              "every node is sent what lies between that and the board");
 
 // Percent-encodes all but letters, digits and "._-", so that a name is one segment of a key.
 std::string Escape(std::string_view name);

@@ -134,6 +134,9 @@ core::Pending GetPeers(const SeatPtr& seat, const CallOptions& call, Done<std::v
       RosterKey(seat->generation()), call,
       [seat, done = std::move(done)](const absl::StatusOr<GetResult>& got) mutable {
         if (!got.ok()) return std::move(done)(got.status());
+        if (got->kv && got->kv->mod_revision > seat->sealed.revision && !seat->change) {
+          return std::move(done)(Damaged(seat->client, got->kv->key, "it was overwritten"));
+        }
         if (!got->kv || got->kv->mod_revision != seat->sealed.revision || seat->void_keys()) {
           return std::move(done)(seat->Over());
         }

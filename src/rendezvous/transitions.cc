@@ -120,7 +120,6 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
   return txn;
 }
 
-// Who had finished stays on record until the next seal, as the roster does.
 Txn OpenAndSeal(Txn opening, Txn seal) {
   seal.when = std::move(opening.when);
   for (Op& op : opening.then) {
@@ -129,6 +128,7 @@ Txn OpenAndSeal(Txn opening, Txn seal) {
   return seal;
 }
 
+// Who had finished stays on record until the next seal, as the roster does.
 Txn Reopen(const State& from, Cause cause) {
   State to = from;
   to.phase = Phase::kOpen;

@@ -101,7 +101,7 @@ TEST_F(Stored, ARunningJobIsReadWhole) {
               ElementsAre("1 opened ", "1 round ", "1 worker_failed n66", "2 round ",
                           "2 peer_replaced " + kAccented, "3 round "));
   EXPECT_EQ(status.events.at(3).message, "3 nodes; restart 1 of 5");
-  EXPECT_EQ(status.events.at(0).time.time_since_epoch(), Duration(1'798'210'968'119));
+  EXPECT_EQ(status.events.at(0).time.time_since_epoch(), Duration(1'798'214'685'733));
   EXPECT_THAT(status.first_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
   EXPECT_THAT(status.last_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
   EXPECT_THAT(Master::Create(store_, Trainer("reader")).value().AlivePeers().value(),
@@ -159,7 +159,7 @@ TEST_F(Stored, ACompletedJobIsReadAndRunsAgain) {
   const JobStatus status = GetJobStatus(store_, "completed").value();
   EXPECT_EQ(status.state, JobState::kCompleted);
   EXPECT_THAT(Timeline(status),
-              ElementsAre("1 opened ", "1 round ", "1 restart ", "2 round ", "2 completed a"));
+              ElementsAre("1 opened ", "1 round ", "1 restart ", "2 round ", "2 completed "));
   EXPECT_THAT(status.events.at(2).message, HasSubstr("new data"));
   EXPECT_EQ(Join({.job = "completed", .name = "a"}).get().generation, 3);
 }

@@ -253,11 +253,6 @@ TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
   EXPECT_FALSE(second.hosts_store());
   EXPECT_TRUE(second.store().Put("k", "v").ok());
 
-  const std::string awkward = "it's $HOME `id` \"*\"\n;";
-  const std::string command =
-      first.JoinCommand({"sh", "-c", "printf '%s|' \"$MUSTER_TOKEN\" \"$@\"", "sh", awkward, ""});
-  EXPECT_EQ(OutputOf(test::Run({"bash", "-c", command})), first.token() + "|" + awkward + "||");
-
   const JobStore alone = JobStore::Open({.alone = true}).value();
   EXPECT_EQ(alone.url(), "memory://");
   EXPECT_FALSE(alone.hosts_store());

@@ -153,7 +153,7 @@ TEST_P(Record, ASlowNodeLearnsHowItsOwnRunEnded) {
     ASSERT_THAT(StopJob(store(), "job"), IsOk());
     Add("c").Start().Await();
   }
-  EXPECT_EQ(Keys("run/").size(), 8);
+  EXPECT_EQ(Keys("outcome/").size(), 8);
   EXPECT_THAT(node("b").master.GetStatus(), FailsAs(absl::IsNotFound, "how run 2 ended"));
 }
 

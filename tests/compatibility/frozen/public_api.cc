@@ -527,7 +527,7 @@ void EmbeddedMaster() {
                                         .job = "job"})
                             .value());
   EXPECT(host.hosts_store() && host.url().starts_with("http://") && host.store().Put("k", "").ok());
-  EXPECT(host.JoinCommand({"train"}).find(host.token()) != std::string::npos);
+  EXPECT(!host.token().empty());
   EXPECT(host.Close(kWait).ok() && JobStore::Open({.alone = true}).value().Close().ok());
 }
 
