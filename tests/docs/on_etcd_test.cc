@@ -94,8 +94,8 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
   ASSERT_EQ(read.exit_code, 0) << read;
   const std::vector<std::string> lines = absl::StrSplit(read.out, '\n');
   for (const char* pattern : {
-           "a%2Fb/state .*run=1, generation=1, phase=1, last sealed=1, .*seats=\\[[0-9]+, "
-           "[0-9]+\\]",
+           "a%2Fb/state .*run=1, generation=1, phase=1, last sealed=1, ",
+           "/state .*phase=1, .*seats=\\[[0-9]+, [0-9]+\\]",
            "/state .*max nodes=2, order=0, restarts=0, max restarts=3, retention=604800, events=2",
            "/end .*phase=3, .*cause=8, peer='', detail='[^']*enough'",
            "/m/a .*member of=0, .*rank=2, hosts store=0, address='', value='va'",
