@@ -7,6 +7,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "core/text.h"
 
 namespace muster::cli {
@@ -42,6 +43,9 @@ bool TakesNextWord(const std::vector<Option>& options, const std::string& word) 
   return option != nullptr && !option->value.empty() && word == WithoutValue(word);
 }
 
+// Put before each option's value, or CLI11 would act on such values as "", "{}" and "[[aa]]".
+constexpr char kMark = 'v';
+
 struct Split {
   Words before{}, after{};  // The first "--" that is no option's value.
 };
@@ -54,13 +58,15 @@ Split SplitAtDashes(const Words& words, const std::vector<Option>& options) {
       break;
     }
     const Option* option = FindOption(options, *word);
-    if (option != nullptr && !option->value.empty() && *word == WithoutValue(*word) + "=") {
-      // CLI11 would take the next word for the value of "--expect=".
-      split.before.insert(split.before.end(), {WithoutValue(*word), ""});
+    const std::string name = WithoutValue(*word);
+    if (option != nullptr && !option->value.empty() && *word != name) {
+      split.before.insert(split.before.end(), {name, kMark + word->substr(name.size() + 1)});
       continue;
     }
     split.before.push_back(*word);
-    if (TakesNextWord(options, *word) && word + 1 != words.end()) split.before.push_back(*++word);
+    if (TakesNextWord(options, *word) && word + 1 != words.end()) {
+      split.before.push_back(kMark + *++word);
+    }
   }
   return split;
 }
@@ -79,9 +85,8 @@ Words ReadOptions(const Words& words, const std::vector<Option>& options, Argume
     if (option.value.empty()) {
       app.add_flag_function(names, [keep](std::int64_t on) { keep(on > 0 ? "true" : "false"); });
     } else {
-      // Raw results, since a conversion would change values such as "{}".
       const CLI::callback_t keep_last = [keep](const CLI::results_t& results) {
-        keep(results.back());
+        keep(results.back().substr(sizeof kMark));
         return true;
       };
       app.add_option(names, keep_last)->take_last();
@@ -122,6 +127,16 @@ absl::StatusOr<CommandLine> ParseFor(const Command& command, const Words& words)
   options.insert(options.end(), command.options.begin(), command.options.end());
   const Split split = SplitAtDashes(words, options);
 
+  const std::string bad_flag = "a flag takes no value other than =true or =false";
+  for (const std::string& word : split.before) {
+    // Some releases of CLI11 take any other value for false.
+    const std::size_t equals = word.find('=');
+    if (bool on = false; equals != std::string::npos && FindOption(options, word) != nullptr &&
+                         !absl::SimpleAtob(word.substr(equals + 1), &on)) {
+      return UsageError(bad_flag, &command);
+    }
+  }
+
   CommandLine line{.command = &command};
   Words positionals;
   try {
@@ -135,7 +150,7 @@ absl::StatusOr<CommandLine> ParseFor(const Command& command, const Words& words)
   } catch (const CLI::Error& error) {
     return UsageError(error.what(), &command);
   } catch (const std::logic_error&) {  // CLI11 lets std::stoll's errors through.
-    return UsageError("a flag takes no value other than =true or =false", &command);
+    return UsageError(bad_flag, &command);
   }
   const absl::Status read = ReadPositionals(positionals, split.after, command, line.arguments);
   if (!read.ok()) return read;

@@ -118,7 +118,8 @@ TEST_F(Keys, CasSwapsOnlyWhatIsExpected) {
 }
 
 TEST_F(Keys, WordsThatAParserMightActOnStayText) {
-  for (const std::string text : {"get", "++", "{}", "[a,b]", "%%", "-5", "a=b", " x ", "\"q\""}) {
+  for (const std::string text :
+       {"get", "++", "{}", "[a,b]", "[[aa]]", "%%", "-5", "a=b", " x ", "\"q\""}) {
     EXPECT_THAT(Do({"put", text, text}), Prints("")) << text;
     EXPECT_THAT(Do({"get", text}), Prints(text + "\n"));
     EXPECT_THAT(Do({"cas", text, "new", "--expect", text}), Prints("")) << text;
