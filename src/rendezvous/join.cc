@@ -32,8 +32,9 @@ void WarnOfOtherBudget(const MasterOptions& options, const State& sealed) {
 
 }  // namespace
 
-Join::Join(Node& node, SyncOptions options, Done<Round> done)
-    : node_(node), options_(std::move(options)), done_(std::move(done)) {
+Join::Join(Node& node, SyncOptions options, Done<Round> done,
+           std::shared_ptr<const KeyValue>* packed)
+    : node_(node), options_(std::move(options)), done_(std::move(done)), packed_(packed) {
   node_.join_ = this;
   const core::Client& client = node_.client_;
   interrupt_ = core::OnInterrupt(client.connection(), options_.call,
@@ -94,8 +95,10 @@ void Join::Advance() {
       Sit(*sealed, *rank, sealed->seats.size());
       if (options_.rank_only) return Succeed({});
       const std::shared_ptr<const KeyValue> roster = board.roster;
-      if (roster && roster->mod_revision == sealed->revision) return OnRoster(roster.get());
-      return FetchRoster(entry.generation);
+      if (!roster || roster->mod_revision != sealed->revision) return FetchRoster(entry.generation);
+      if (packed_ == nullptr) return OnRoster(roster.get());
+      *packed_ = roster;
+      return Succeed({});
     }
   }
   if (!node_.run_ended_.ok()) return Fail(node_.run_ended_);

@@ -16,7 +16,7 @@ namespace muster::rendezvous {
 // `options.on_progress` is called on the loop, and must only queue its news.
 class Join {
  public:
-  Join(Node& node, SyncOptions options, Done<Round> done);
+  Join(Node& node, SyncOptions options, Done<Round> done, std::shared_ptr<const KeyValue>* packed);
   Join(const Join&) = delete;
   Join& operator=(const Join&) = delete;
   ~Join();
@@ -54,6 +54,7 @@ class Join {
   Node& node_;
   const SyncOptions options_;
   Done<Round> done_;
+  std::shared_ptr<const KeyValue>* const packed_;  // See Node::Sync.
 
   bool applied_ = false;
   bool passed_over_ = false;  // The round that the record asks for was sealed without it.

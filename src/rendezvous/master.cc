@@ -78,9 +78,22 @@ absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
           return core::Pending();
         });
   }
-  return core::Await<Round>(impl_->connection(), [&](Done<Round> done) {
-    return impl_->node->Sync(std::move(on_loop), std::move(done));
-  });
+  std::shared_ptr<const KeyValue> packed;
+  absl::StatusOr<Round> round = core::Await<Round>(
+      impl_->connection(),
+      [&](Done<Round> done) {
+        return impl_->node->Sync(std::move(on_loop), std::move(done), &packed);
+      },
+      core::Blocking::kRequest);
+  if (!round.ok() || !packed) return round;
+  // Here, since a large roster would hold up the loop's heartbeats.
+  auto roster = rendezvous::Decode<rendezvous::Roster>(impl_->node->client(), *packed);
+  if (!roster.ok()) {
+    Leave({.timeout = rendezvous::kAfterword}).IgnoreError();
+    return roster.status();
+  }
+  round->peers = rendezvous::PeersOf(*std::move(roster));
+  return round;
 }
 
 absl::StatusOr<std::vector<Peer>> Master::GetPeers(const Round& round,

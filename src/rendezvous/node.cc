@@ -41,7 +41,8 @@ Node::~Node() {
   Depart();
 }
 
-core::Pending Node::Sync(SyncOptions options, Done<Round> done) {
+core::Pending Node::Sync(SyncOptions options, Done<Round> done,
+                         std::shared_ptr<const KeyValue>* packed) {
   absl::Status check = CheckSync(options_, options);
   check.Update(superseded_);
   if (join_ != nullptr) {
@@ -52,7 +53,7 @@ core::Pending Node::Sync(SyncOptions options, Done<Round> done) {
   EndRound({.reason = Reason::kRestartRequested,
             .peer = options_.name,
             .message = "this node synced again"});
-  return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done)));
+  return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done), packed));
 }
 
 core::Pending Node::Leave(const CallOptions& call, Done<core::Nothing> done) {

@@ -28,7 +28,10 @@ class Node final : private Presence::Observer {
   // The run that this node came to, until it leaves.
   RunId run() const { return {lineage_, run_}; }
 
-  core::Pending Sync(SyncOptions options, Done<Round> done);
+  // With `packed`, a roster that came by the watch is put there instead of into the Round, for the
+  // caller to decode off the loop.
+  core::Pending Sync(SyncOptions options, Done<Round> done,
+                     std::shared_ptr<const KeyValue>* packed = nullptr);
   core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
 
   // Never null; it has ended unless it is the present round's.

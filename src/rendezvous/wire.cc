@@ -145,19 +145,21 @@ std::string Writer::FrameCompressed(char kind) const {
 Reader::Reader(std::string_view record, char kind) {
   Require(record.size() >= kHeaderBytes && record.starts_with(kMagic), "muster did not write it");
   if (!status_.ok()) return;
-  const int version = static_cast<unsigned char>(record[kMagic.size()]);
-  if (version > kFormatVersion) {
-    status_ = absl::FailedPreconditionError(absl::StrCat("has format version ", version,
-                                                         ", and this release of muster reads only ",
-                                                         kFormatVersion, ": upgrade this node"));
-    return;
-  }
-  Require(version > 0, "muster did not write it");
   Require(record.size() >= kHeaderBytes + kChecksumBytes, "it is cut short");
   if (!status_.ok()) return;
   const std::string_view body = record.substr(0, record.size() - kChecksumBytes);
   rest_ = body.substr(kHeaderBytes);
   Require(record.ends_with(Checksum(body)), "its checksum is wrong");
+  if (!status_.ok()) return;
+  const int version = static_cast<unsigned char>(record[kMagic.size()]);
+  if (version > kFormatVersion) {
+    status_ = absl::FailedPreconditionError(absl::StrCat("has format version ", version,
+                                                         ", and this release of muster reads only ",
+                                                         kFormatVersion, ": upgrade this node"));
+    rest_ = {};
+    return;
+  }
+  Require(version > 0, "muster did not write it");
   Require(body[kHeaderBytes - 1] == kind, "it is a record of another kind");
 }
 
@@ -188,14 +190,14 @@ std::string_view Reader::Take(std::uint64_t bytes) {
 
 std::uint64_t Reader::Bits() {
   std::uint64_t number = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const std::string_view byte = Take(1);
-    if (byte.empty()) return 0;
-    if (shift == 63 && (byte[0] & 0xfe) != 0) break;
-    number |= static_cast<std::uint64_t>(byte[0] & 0x7f) << shift;
-    if ((byte[0] & 0x80) == 0) return number;
+  for (int shift = 0; !rest_.empty(); shift += 7) {
+    const auto byte = static_cast<unsigned char>(rest_.front());
+    if (shift == 63 && byte > 1) break;
+    rest_.remove_prefix(1);
+    number |= static_cast<std::uint64_t>(byte & 0x7f) << shift;
+    if ((byte & 0x80) == 0) return number;
   }
-  Require(false, "a number is too long");
+  Require(false, rest_.empty() ? "it is cut short" : "a number is too long");
   return 0;
 }
 
@@ -212,8 +214,11 @@ std::string Reader::Text(std::size_t max_bytes) {
 }
 
 std::vector<std::string> Reader::Texts(std::size_t max_count, std::size_t max_bytes) {
-  std::vector<std::string> texts(Number(static_cast<std::int64_t>(max_count)));
-  for (std::string& text : texts) text = Text(max_bytes);
+  const auto count = static_cast<std::size_t>(Number(static_cast<std::int64_t>(max_count)));
+  std::vector<std::string> texts;
+  texts.reserve(count);
+  while (texts.size() < count)
+    texts.emplace_back(Take(Number(static_cast<std::int64_t>(max_bytes))));
   return texts;
 }
 

@@ -100,7 +100,7 @@ TEST_P(Foreign, ALaterReleasesCauseIsARestartButVersionZeroIsNobodys) {
   std::string record = Encode(state);
   ASSERT_THAT(store().Put(kJobPrefix + "state", record), IsOk());
   EXPECT_EQ(Status().message, "b asked for a restart");
-  record[2] = 0;
+  record = std::string("\155\165\000\123\067\132\120\110", 8);  // No fields, and a right checksum.
   ASSERT_THAT(store().Put(kJobPrefix + "state", record), IsOk());
   EXPECT_THAT(GetJobStatus(store(), "job"), NamesDamaged("state", "muster did not write it"));
 }
