@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "muster/etcd_client.h"
+#include "muster/log.h"
 #include "report.h"
 #include "support/etcd_cluster.h"
 
@@ -169,6 +170,7 @@ void PrintIdling(const char* label, int etcd_members) {
 int main(int argc, char** argv) {
   const std::vector<std::string> args(argv + 1, argv + argc);
   using namespace muster::bench;
+  muster::SetLogLevel(muster::LogLevel::kError);
   {
     Bench bench(args.at(0));
     bench.Ratios(args.at(1));

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include <atomic>
+#include <future>
 #include <latch>
 #include <set>
 #include <stdexcept>
@@ -106,13 +106,16 @@ class Bench {
     std::vector<std::optional<Master>> masters(count);
     std::vector<int> ranks(count);
     std::vector<Clock::time_point> arrived(count), ranked(count);
-    std::latch ready(trial.nodes), go(1), done(trial.nodes);
+    std::latch ready(trial.nodes), done(trial.nodes);
+    // Not latches, whose waiters spin first.
+    std::promise<void> go, leave;
+    const std::shared_future<void> going = go.get_future(), leaving = leave.get_future();
     std::vector<std::jthread> threads;
     for (int node = 0; node < trial.nodes; ++node) {
-      threads.emplace_back([&, node, i = threads.size()] {
+      threads.emplace_back([&, going, leaving, node, i = threads.size()] {
         const Store& store = stores[i % stores.size()];
         ready.count_down();
-        go.wait();
+        going.wait();
         std::this_thread::sleep_for(trial.spread * node / trial.nodes);
         arrived[i] = Clock::now();
         if (trial.protocol == Protocol::kPaddle) {
@@ -126,15 +129,17 @@ class Bench {
               masters[i]->SyncPeers({.value = ValueOf(node), .rank_only = rank_only}).value().rank;
         }
         ranked[i] = Clock::now();
-        done.arrive_and_wait();
+        done.count_down();
+        leaving.wait();
       });
     }
     ready.wait();
     const Figures before = Traffic();
     const auto start = Clock::now();
-    go.count_down();
+    go.set_value();
     done.wait();
     Figures figures = Traffic();
+    leave.set_value();
     threads.clear();
     const std::set distinct(ranks.begin(), ranks.end());
     if (distinct.size() != count || *distinct.begin() != 0 ||
@@ -203,7 +208,7 @@ int main(int argc, char** argv) {
       /*header=*/true);
 
   const Trial full{kWithRosters, 1'024, 1'024};
-  const auto burst = bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full)});
+  const auto burst = bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full)}, 7);
   row("1,024 at once, with rosters", burst[0], &burst[2]);
   row("The same by Paddle's loop", burst[1]);
 

@@ -49,7 +49,8 @@ void MeasureHolding(const Store& store, int count) {
     sessions.push_back(Session::Create(store).value());
   }
   started.wait();
-  std::this_thread::sleep_for(4s);  // Through a round of refreshes.
+  // Through two rounds of refreshes, and until gRPC has started its second timer thread.
+  std::this_thread::sleep_for(8s);
   PrintFootprint();
   for (Session& session : sessions) {
     if (session.state() != Session::State::kAlive) throw std::runtime_error("a session lapsed");
