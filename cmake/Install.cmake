@@ -22,7 +22,7 @@ endif()
 
 configure_file(cmake/muster-config.cmake.in ${generated}/muster-config.cmake @ONLY)
 write_basic_package_version_file(${generated}/muster-config-version.cmake
-                                 COMPATIBILITY SameMajorVersion)
+                                 COMPATIBILITY AnyNewerVersion)
 install(EXPORT muster NAMESPACE muster:: FILE muster-targets.cmake DESTINATION ${package_dir}
         COMPONENT muster)
 install(FILES ${generated}/muster-config.cmake ${generated}/muster-config-version.cmake

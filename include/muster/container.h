@@ -76,8 +76,8 @@ struct ReadLogOptions {
 };
 
 struct DescribeOptions {
-  bool with_env =
-      false;  // The spec's variables, which may be secrets. Inherited ones are never shown.
+  // The spec's variables, which may be secrets. Inherited ones are never shown.
+  bool with_env = false;
 };
 
 struct LogChunk {

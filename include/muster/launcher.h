@@ -28,7 +28,7 @@ struct LaunchOptions {
   // Empty: the address of the interface that leads to `store_url`. Its `rejoin_timeout` is raised
   // to grace_period + 10 s.
   MasterOptions node{};
-  std::string store_url{};
+  std::string store_url{};  // Only for finding that address: the store is Create's argument.
   std::optional<int> node_rank{};
   std::string value{};  // Added to what the peers are told about this node.
 
@@ -99,7 +99,7 @@ class Launcher {
   // As a stop of Run, but the workers get no grace period. It does not wait. Before Run, it makes
   // Run fail with Cancelled.
   void Kill();
-  // Passes a signal to the workers that are running, if any.
+  // Passes a signal to the workers that are running, if any. A number that is no signal is ignored.
   void Signal(int signal);
 
  private:

@@ -3,8 +3,11 @@
 // - Structs gain fields at the end. Use designated initialisers, and no structured bindings.
 // - Enums gain values. Give each switch a default.
 // - Functions gain overloads and defaulted parameters. Do not take their addresses.
+// - muster gains names, so `using namespace muster` may come to clash with yours.
 // - Namespaces inside muster are private, and so is the wording of errors and logs.
 // - An object that was moved from, other than a Store, may only be destroyed or assigned to.
+//
+// Free functions are thread-safe unless they say otherwise.
 //
 // There is no promise of a stable ABI: build against the headers of the library that you link.
 #pragma once

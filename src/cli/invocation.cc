@@ -68,7 +68,7 @@ absl::StatusOr<ConnectOptions> ConnectFlags(const Arguments& arguments) {
 // Flags go before etcdctl's variables, and those before MUSTER_PASSWORD_FILE.
 absl::StatusOr<EtcdOptions> WithVariables(EtcdOptions flags) {
   absl::StatusOr<EtcdOptions> options = EtcdOptionsFromEnvironment(std::move(flags));
-  if (!options.ok() || !options->password.empty()) return options;
+  if (!options.ok() || options->user.empty() || !options->password.empty()) return options;
   const absl::StatusOr<std::string> password = PasswordFromFileVariable();
   if (!password.ok()) return password.status();
   options->password = *password;

@@ -129,7 +129,10 @@ absl::StatusOr<int> Intervene(Invocation& invocation) {
   const absl::Status done =
       Act(*store, arguments.Text("JOB"), arguments.Text("reason"), invocation.call());
   if (done.ok()) return kExitDone;
-  return absl::IsFailedPrecondition(done) ? WithExitCode(done, kExitNo) : AbsenceIsNo(done);
+  // A record of a newer format has the same code as "no round is running", but is no plain no.
+  const bool idle = absl::IsFailedPrecondition(done) &&
+                    GetJobStatus(*store, arguments.Text("JOB"), invocation.call()).ok();
+  return idle ? WithExitCode(done, kExitNo) : AbsenceIsNo(done);
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ absl::Status SimulatedStore::WaitUntilParked(int calls, Duration limit) const {
   }
 }
 
-void SimulatedStore::FlushCallbacks(Duration limit) const {
+absl::Status SimulatedStore::FlushCallbacks(Duration limit) const {
   std::unique_lock lock(simulation_->mutex);
   const auto connections = simulation_->connections;
   lock.unlock();
@@ -136,7 +136,10 @@ void SimulatedStore::FlushCallbacks(Duration limit) const {
       simulation_->loop->Run([] {});
     } while (!connection->callbacks().IsCurrent() && connection->callbacks().backlog() > 0 &&
              left() > Duration::zero());
+    if (left() <= Duration::zero())
+      return absl::DeadlineExceededError("callbacks are still running");
   }
+  return absl::OkStatus();
 }
 
 absl::Status SimulatedStore::ExpireLease(LeaseId id) const {

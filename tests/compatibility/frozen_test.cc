@@ -7,7 +7,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "muster/connect.h"
 #include "muster/http_server.h"
+#include "muster/master.h"
 #include "support/etcd_cluster.h"
 
 namespace muster::test {
@@ -70,6 +72,49 @@ TEST(Frozen, CommandLinesAreAccepted) {
   }
   EXPECT_GT(lines, 30);
   for (auto& [line, process] : lasting) EXPECT_TRUE(process.Running()) << line << process.err();
+}
+
+TEST(Frozen, JsonKeepsItsFields) {
+  const EtcdCluster etcd;
+  int fields = 0;
+  std::istringstream text(ReadFile(FROZEN_PATH "/json_fields.txt"));
+  for (std::string line; std::getline(text, line);) {
+    if (line.empty() || line[0] == '#') continue;
+    const std::pair<std::string, std::string> sides = absl::StrSplit(line, " =>");
+    std::vector<std::string> argv = absl::StrSplit(sides.first, ' ');
+    argv.insert(argv.begin(), {MUSTER_CLI_PATH, "--master", etcd.url()});
+    Process command(argv);
+    std::istringstream names(sides.second);
+    for (std::string name; names >> name; ++fields) {
+      EXPECT_TRUE(command.WaitForOut('"' + name + "\":")) << name << " of " << sides.first;
+    }
+    command.Wait();
+  }
+  EXPECT_GT(fields, 40);
+}
+
+TEST(NewerFormat, IsNotTakenForAJobThatIsNotRunning) {
+  const EtcdCluster etcd;
+  const std::string version_2 = std::string("\155\165\002\123\265\070\146\172", 8);
+  ASSERT_TRUE(Connect(etcd.url())->Put("/muster/v1/jobs/j/state", version_2).ok());
+  for (const char* command : {"stop", "restart"}) {
+    const RunResult result = test::Run({MUSTER_CLI_PATH, command, "j", "--master", etcd.url()});
+    EXPECT_EQ(result.exit_code, 2) << result;
+    EXPECT_NE(result.err.find("upgrade"), std::string::npos) << result;
+  }
+}
+
+TEST(Frozen, ALaunchersValueIsUnderstood) {
+  const EtcdCluster etcd;
+  const std::string value(absl::StripAsciiWhitespace(ReadFile(FROZEN_PATH "/launcher_value.txt")));
+  Master old =
+      Master::Create(Connect(etcd.url()).value(), {.job = "j", .name = "a", .min_peers = 2})
+          .value();
+  const Process node({MUSTER_CLI_PATH, "run", "--master", etcd.url(), "--job", "j", "--nnodes", "2",
+                      "--name", "b", "--host", "192.0.2.2", "--", "sh", "-c",
+                      "echo $RANK of $WORLD_SIZE at $MASTER_ADDR:$MASTER_PORT"});
+  ASSERT_TRUE(old.SyncPeers({.value = value, .call = {.timeout = kPatience}}).ok());
+  EXPECT_TRUE(node.WaitForOut("2 of 3 at 192.0.2.1:41237")) << node.out() << node.err();
 }
 
 }  // namespace

@@ -161,7 +161,7 @@ TEST_F(Simulated, ALeaseEndsAtItsTtlUnlessASessionKeepsIt) {
   sim_.Advance(7s);
   EXPECT_EQ(Version("kept"), 0);
   client_.network().Heal();
-  sim_.FlushCallbacks();
+  ASSERT_TRUE(sim_.FlushCallbacks().ok());
   EXPECT_THAT(states,
               ElementsAre(Session::State::kAlive, Session::State::kInDoubt, Session::State::kLost));
 }
@@ -268,6 +268,16 @@ TEST(MemoryStore, OneTransactionCannotCopyTheStoreManyTimes) {
   const Op read = Op::Read(KeyRange::Prefix(""));
   EXPECT_TRUE(store.Commit({.then = {read, read}}).ok());
   EXPECT_TRUE(absl::IsResourceExhausted(store.Commit({.then = {read, read, read}}).status()));
+}
+
+TEST(SimulatedCallbacks, FlushingSaysWhenItGaveUp) {
+  const SimulatedStore sim;
+  const Store store = sim.Connect();
+  std::promise<void> go;
+  store.GetAsync("k", {}, [gate = go.get_future()](const auto&) { gate.wait(); });
+  EXPECT_TRUE(absl::IsDeadlineExceeded(sim.FlushCallbacks(Duration(20))));
+  go.set_value();
+  EXPECT_TRUE(sim.FlushCallbacks().ok());
 }
 
 TEST(MemoryStore, AFullStoreRefusesGrowthAndNamesItsLimit) {

@@ -202,7 +202,7 @@ TEST_F(Simulated, InDoubtIsNotLost) {
   network.Heal();
   sim_.Advance(5s);
   EXPECT_EQ(node("b").NextChange().reason, Reason::kLeaseLost);
-  sim_.FlushCallbacks();
+  ASSERT_TRUE(sim_.FlushCallbacks().ok());
   using enum Session::State;
   EXPECT_THAT(states, ElementsAre(kAlive, kInDoubt, kAlive, kInDoubt, kLost));
 }

@@ -11,20 +11,20 @@ namespace {
 using ::testing::HasSubstr;
 
 test::RunResult BriefSoak(std::vector<std::string> argv) {
-  argv.insert(argv.begin(), {SOAK_SOAK_PATH, "--cycles", "4", "--period", "1", "--counts-only"});
+  argv.insert(argv.begin(), {SOAK_SOAK_PATH, "--cycles", "4", "--period", "1"});
   return test::Run(argv, {}, std::chrono::minutes(4));
 }
 
 TEST(Soak, CountsStayFlat) {
-  const test::RunResult result = BriefSoak({});
+  const test::RunResult result = BriefSoak({"--counts-only"});
   EXPECT_EQ(result.exit_code, 0) << result;
 }
 
 TEST(Soak, FailsOnALeak) {
   const test::RunResult result = BriefSoak({"--plant-leak"});
   EXPECT_EQ(result.exit_code, 1);
-  EXPECT_THAT(result.out,
-              HasSubstr("these grew: threads, descriptors, etcd keys, etcd leases, etcd watches"));
+  EXPECT_THAT(result.out, HasSubstr("these grew: resident KiB, "));
+  EXPECT_THAT(result.out, HasSubstr("threads, descriptors, etcd keys, etcd leases, etcd watches"));
 }
 
 TEST(Soak, FailsWhenWorkStops) {

@@ -38,14 +38,23 @@ std::string ReadAll(const Descriptor& file) {
   return text;
 }
 
+// What a user's shell, scheduler or pod may have set for a real job.
+bool IsUsersSetting(const std::string& name) {
+  if (name.starts_with("MUSTER_TEST_")) return false;
+  for (const char* prefix :
+       {"ETCD_", "ETCDCTL_", "MUSTER_", "SLURM", "PET_", "PADDLE_", "TORCHELASTIC_", "MASTER_",
+        "POD_IP", "JOB_COMPLETION_INDEX", "RANK", "WORLD_SIZE"}) {
+    if (name.starts_with(prefix)) return true;
+  }
+  return false;
+}
+
 std::vector<std::string> Environment(const std::map<std::string, std::string>& added) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
     const std::string name = text.substr(0, text.find('='));
-    const bool hidden =
-        name.starts_with("ETCD_") || name.starts_with("ETCDCTL_") || name == "MUSTER_MASTER";
-    if (!hidden && !added.contains(name)) entries.push_back(text);
+    if (!IsUsersSetting(name) && !added.contains(name)) entries.push_back(text);
   }
   for (const auto& [name, value] : added) entries.push_back((name + '=').append(value));
   return entries;

@@ -66,7 +66,8 @@ class SimulatedNetwork {
  public:
   // Makes the next requests fail. Injected faults queue up, and go before random ones.
   void Inject(Fault fault, const InjectOptions& options = {}) const;
-  // Replaces the lasting trouble; SetFaultRates({}) ends it.
+  // Replaces the lasting trouble; SetFaultRates({}) ends it. A chance below 0 is never, and one
+  // above 1 always.
   void SetFaultRates(const FaultRates& faults) const;
 
   // Breaks the connection, and refuses new requests. Those under way may still apply.
@@ -130,8 +131,9 @@ class SimulatedStore {
   // Waits until at least `calls` blocking calls, on other threads, can go no further without time
   // passing or somebody else acting. DeadlineExceeded after `limit` of real time.
   absl::Status WaitUntilParked(int calls = 1, Duration limit = Duration(30'000)) const;
-  // Waits until the callbacks that are due have run, or for `limit` of real time for each client.
-  void FlushCallbacks(Duration limit = Duration(30'000)) const;
+  // Waits until the callbacks that are due have run. DeadlineExceeded after `limit` of real time
+  // for any one client.
+  absl::Status FlushCallbacks(Duration limit = Duration(30'000)) const;
 
   // Ends the lease as if its time had run out. IsLeaseLost if there is none.
   absl::Status ExpireLease(LeaseId id) const;

@@ -37,6 +37,8 @@
 
 #define EXPECT(...) Expect(static_cast<bool>(__VA_ARGS__), __LINE__, #__VA_ARGS__)
 
+// Its own names hide any that muster gains.
+namespace user {
 namespace {
 
 using namespace muster;
@@ -568,8 +570,7 @@ void Simulation() {
   EXPECT(simulation.ExpireLease(store.GrantLease(1min).value().id).ok());
   simulation.Compact();
   simulation.Reset();
-  simulation.FlushCallbacks();
-  simulation.FlushCallbacks(1min);
+  EXPECT(simulation.FlushCallbacks().ok() && simulation.FlushCallbacks(1min).ok());
   EXPECT(!SimulatedStore().Connect().Get("k").value().kv && !IsStoreReset(absl::OkStatus()));
 }
 
@@ -647,9 +648,7 @@ void Launchers(const std::string& folder) {
   EXPECT(absl::IsCancelled(launcher.Run({.stop = std::stop_token()}).status()));
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
+void RunAll(int argc, char** argv) {
   EXPECT(argc == 3 && !Version().empty());
   std::atomic<int> lines = 0;
   SetLogLevel(LogLevel::kDebug);
@@ -666,3 +665,8 @@ int main(int argc, char** argv) {
   SetLogSink({});
   EXPECT(lines > 0);
 }
+
+}  // namespace
+}  // namespace user
+
+int main(int argc, char** argv) { user::RunAll(argc, argv); }
