@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "fixtures.h"
+#include "support/etcd_programs.h"
 
 namespace muster::test {
 namespace {
@@ -125,8 +126,8 @@ std::optional<std::vector<Change>> Replay(const Answered& answered, Keys keys) {
 }
 
 std::vector<Change> HistoryOnServer(EtcdCluster& cluster) {
-  const Process watch({"etcdctl", "--endpoints=" + cluster.endpoint(), "watch", "--prefix", "/a/",
-                       "--rev=1", "-w", "fields"});
+  const Process watch({EtcdctlProgram(), "--endpoints=" + cluster.endpoint(), "watch", "--prefix",
+                       "/a/", "--rev=1", "-w", "fields"});
   EXPECT_TRUE(watch.WaitForOut("\"the end\"", 20 * kPatience));
   std::istringstream lines(watch.out());
   std::vector<Change> history;

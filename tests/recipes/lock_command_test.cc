@@ -16,10 +16,9 @@ namespace {
 using testing::HasSubstr;
 
 Words EtcdctlArgv(const EtcdCluster& etcd, const Words& words) {
-  const std::string server = EtcdProgram();
-  return Concat({server.substr(0, server.rfind('/') + 1) + "etcdctl", "--dial-timeout=20s",
-                 "--endpoints=" + JoinWithCommas(etcd.endpoints())},
-                words);
+  return Concat(
+      {EtcdctlProgram(), "--dial-timeout=20s", "--endpoints=" + JoinWithCommas(etcd.endpoints())},
+      words);
 }
 
 // 'T' if it is suspended, and 'Z' if it has ended.

@@ -22,13 +22,16 @@ std::string EtcdProgram() {
   return IsProgram(unpacked) ? unpacked : "etcd";
 }
 
-RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
-                     const std::vector<std::string>& args, const ProcessOptions& options) {
+std::string EtcdctlProgram() {
   const std::string server = EtcdProgram();
   const std::string beside = server.substr(0, server.rfind('/') + 1) + "etcdctl";
-  std::vector<std::string> argv = {IsProgram(beside) ? beside : "etcdctl",
-                                   "--endpoints=" + JoinWithCommas(endpoints), "--dial-timeout=20s",
-                                   "--command-timeout=30s"};
+  return IsProgram(beside) ? beside : "etcdctl";
+}
+
+RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
+                     const std::vector<std::string>& args, const ProcessOptions& options) {
+  std::vector<std::string> argv = {EtcdctlProgram(), "--endpoints=" + JoinWithCommas(endpoints),
+                                   "--dial-timeout=20s", "--command-timeout=30s"};
   argv.insert(argv.end(), args.begin(), args.end());
   return Run(argv, options);
 }

@@ -10,7 +10,9 @@ namespace muster::test {
 // The etcd server: MUSTER_TEST_ETCD, else the one that scripts/setup unpacked, else "etcd" on PATH.
 std::string EtcdProgram();
 
-// Runs the etcdctl that lies beside the server, else the one on PATH.
+// The etcdctl that lies beside the server, else the one on PATH.
+std::string EtcdctlProgram();
+
 RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
                      const std::vector<std::string>& args, const ProcessOptions& options = {});
 
