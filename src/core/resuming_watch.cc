@@ -153,8 +153,8 @@ void ResumingWatch::OnEnded(Failure failure) {
   const Duration pause = prompt ? Duration() : Backoff(policy, failures_, loop.RandomFraction());
   client_.connection().retry_log().Log(
       loop.Now(), LogLevel::kWarning,
-      absl::StrCat("Watch ", Describe(client_.view().ToStore(range_)), ": ", why.message(),
-                   "; retrying in ", FormatDuration(pause)));
+      absl::StrCat("Watch ", Describe(client_.view().ToStore(snapshot_range_.value_or(range_))),
+                   ": ", why.message(), "; retrying in ", FormatDuration(pause)));
   next_ = Pause(client_.connection(), policy, pause, [this] { Open(); });
 }
 
@@ -173,7 +173,8 @@ void ResumingWatch::Fail(const absl::Status& why) {
   Drop();
   close_.Cancel();
   ended_ = true;
-  Deliver(WithContext(why, "Watch " + Describe(client_.view().ToStore(range_))));
+  Deliver(WithContext(
+      why, "Watch " + Describe(client_.view().ToStore(snapshot_range_.value_or(range_)))));
 }
 
 void ResumingWatch::Deliver(absl::StatusOr<WatchUpdate> update) {
