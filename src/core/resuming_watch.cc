@@ -51,6 +51,10 @@ void ResumingWatch::Resume() {
   if (std::exchange(suspended_, false) && !ended_) Open();
 }
 
+std::string ResumingWatch::Name() const {
+  return "Watch " + Describe(client_.view().ToStore(snapshot_range_));
+}
+
 void ResumingWatch::Open() {
   Drop();
   stream_ =
@@ -80,16 +84,15 @@ void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
 
 // The watch came first and the read is linearizable, so no revision falls between them.
 void ResumingWatch::TakeSnapshot() {
-  read_ = client_.List({.range = snapshot_range_.value_or(range_)}, {},
-                       [this](absl::StatusOr<ListResult> list) {
-                         if (!list.ok()) return OnEnded({.status = std::move(list).status()});
-                         delivered_ = seen_ = list->revision;
-                         // Later, because the handler may destroy or suspend this.
-                         next_ = client_.loop().Soon([this] { ReleaseHeld(); });
-                         Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
-                                             .revision = list->revision,
-                                             .store_reset = std::exchange(reset_, false)});
-                       });
+  read_ = client_.List({.range = snapshot_range_}, {}, [this](absl::StatusOr<ListResult> list) {
+    if (!list.ok()) return OnEnded({.status = std::move(list).status()});
+    delivered_ = seen_ = list->revision;
+    // Later, because the handler may destroy or suspend this.
+    next_ = client_.loop().Soon([this] { ReleaseHeld(); });
+    Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
+                        .revision = list->revision,
+                        .store_reset = std::exchange(reset_, false)});
+  });
 }
 
 // A member behind what was already seen either lags or was restored. A linearizable read tells.
@@ -153,8 +156,7 @@ void ResumingWatch::OnEnded(Failure failure) {
   const Duration pause = prompt ? Duration() : Backoff(policy, failures_, loop.RandomFraction());
   client_.connection().retry_log().Log(
       loop.Now(), LogLevel::kWarning,
-      absl::StrCat("Watch ", Describe(client_.view().ToStore(snapshot_range_.value_or(range_))),
-                   ": ", why.message(), "; retrying in ", FormatDuration(pause)));
+      absl::StrCat(Name(), ": ", why.message(), "; retrying in ", FormatDuration(pause)));
   next_ = Pause(client_.connection(), policy, pause, [this] { Open(); });
 }
 
@@ -173,8 +175,7 @@ void ResumingWatch::Fail(const absl::Status& why) {
   Drop();
   close_.Cancel();
   ended_ = true;
-  Deliver(WithContext(
-      why, "Watch " + Describe(client_.view().ToStore(snapshot_range_.value_or(range_)))));
+  Deliver(WithContext(why, Name()));
 }
 
 void ResumingWatch::Deliver(absl::StatusOr<WatchUpdate> update) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/backend.h"
@@ -40,6 +41,7 @@ class ResumingWatch final : private WatchSink {
   void OnProgress(Revision revision) override;
   void OnEnded(Failure failure) override;
 
+  std::string Name() const;
   void Open();
   void Drop();
   void TakeSnapshot();
@@ -52,7 +54,7 @@ class ResumingWatch final : private WatchSink {
 
   Client client_;
   KeyRange range_;  // As the caller sees it.
-  std::optional<KeyRange> snapshot_range_;
+  KeyRange snapshot_range_ = range_;
   const bool snapshots_;
   std::shared_ptr<Client::UpdateHandler> handler_;
 
