@@ -22,6 +22,7 @@ set(MUSTER_PRIVATE_LIBRARIES
   OpenSSL::Crypto
   OpenSSL::SSL
   PkgConfig::muster_libevent
+  PkgConfig::muster_zstd
   protobuf::libprotobuf
   spdlog::spdlog
   ZLIB::ZLIB)

@@ -68,8 +68,6 @@ class Client {
   // As Store::Subscribe, with no buffer. A snapshot costs a watch and then a read. With `after` it
   // is the watch alone, but etcd may take 100 ms to send the first events.
   Pending Watch(const KeyRange& range, std::optional<Revision> after, UpdateHandler handler) const;
-  // The same from a snapshot, but snapshots hold only `part` of the range.
-  Pending WatchBeyond(const KeyRange& part, const KeyRange& range, UpdateHandler handler) const;
 
  private:
   Connection* connection_;

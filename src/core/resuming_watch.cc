@@ -66,6 +66,7 @@ void ResumingWatch::Drop() {
   stream_.Cancel();
   read_.Cancel();
   next_.Cancel();
+  asked_ = false;
   held_ = {};
   held_bytes_ = 0;
   created_at_ = TimePoint::max();
@@ -84,15 +85,22 @@ void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
 
 // The watch came first and the read is linearizable, so no revision falls between them.
 void ResumingWatch::TakeSnapshot() {
+  asked_ = static_cast<bool>(ask_);
+  if (asked_) return std::exchange(ask_, nullptr)();
   read_ = client_.List({.range = snapshot_range_}, {}, [this](absl::StatusOr<ListResult> list) {
     if (!list.ok()) return OnEnded({.status = std::move(list).status()});
-    delivered_ = seen_ = list->revision;
-    // Later, because the handler may destroy or suspend this.
-    next_ = client_.loop().Soon([this] { ReleaseHeld(); });
-    Deliver(WatchUpdate{.snapshot = std::move(list->kvs),
-                        .revision = list->revision,
-                        .store_reset = std::exchange(reset_, false)});
+    GiveSnapshot(*std::move(list));
   });
+}
+
+void ResumingWatch::GiveSnapshot(ListResult list) {
+  asked_ = false;
+  delivered_ = seen_ = list.revision;
+  // Later, because the handler may destroy or suspend this.
+  read_ = client_.loop().Soon([this] { ReleaseHeld(); });
+  Deliver(WatchUpdate{.snapshot = std::move(list.kvs),
+                      .revision = list.revision,
+                      .store_reset = std::exchange(reset_, false)});
 }
 
 // A member behind what was already seen either lags or was restored. A linearizable read tells.
@@ -187,13 +195,6 @@ Pending Client::Watch(const KeyRange& range, std::optional<Revision> after,
                       UpdateHandler handler) const {
   return Pending(
       [watch = std::make_unique<ResumingWatch>(*this, range, after, std::move(handler))] {});
-}
-
-Pending Client::WatchBeyond(const KeyRange& part, const KeyRange& range,
-                            UpdateHandler handler) const {
-  auto watch = std::make_unique<ResumingWatch>(*this, range, std::nullopt, std::move(handler));
-  watch->NarrowSnapshots(part);
-  return Pending([watch = std::move(watch)] {});
 }
 
 }  // namespace muster::core

@@ -31,6 +31,13 @@ class ResumingWatch final : private WatchSink {
   // Makes snapshots hold only `part` of the range.
   void NarrowSnapshots(const KeyRange& part) { snapshot_range_ = part; }
 
+  // Leaves the first snapshot to the owner, who can have it from a request that it makes anyway.
+  // `ask` is called once the watch stands. A break after that makes the watch read for itself.
+  void AskForFirstSnapshot(Task ask) { ask_ = std::move(ask); }
+  bool awaits_snapshot() const { return asked_; }
+  // While one is awaited: a linearizable read that began after `ask`. It is delivered at once.
+  void GiveSnapshot(ListResult list);
+
   // Takes the watch off the server, and puts it back. Nothing is delivered in between.
   void Suspend();
   void Resume();
@@ -61,6 +68,8 @@ class ResumingWatch final : private WatchSink {
   std::optional<Revision> delivered_;  // Unset while a snapshot is owed.
   Revision seen_ = 0;                  // The highest revision that this store is known to have had.
   Epoch epoch_ = 0;
+  Task ask_;
+  bool asked_ = false;
   bool reset_ = false;
   bool suspended_ = false;
   bool ended_ = false;

@@ -83,11 +83,10 @@ class TwoWayStream final : public Stream {
     // The other stream only ever answers heartbeats.
     if (std::is_same_v<Request, wire::WatchRequest>) expected_ = queue.Expect();
     Attach(metadata, state_->context);
+    // The headers then go with the first request, and starting completes nothing.
+    state_->context.set_initial_metadata_corked(true);
     state_->stream = open(&state_->context);
-    state_->stream->StartCall(queue.Tag([state = state_](bool ok) {
-      if (ok) Write(state);
-      Read(state);
-    }));
+    state_->stream->StartCall(nullptr);
   }
 
   ~TwoWayStream() override {
@@ -98,6 +97,7 @@ class TwoWayStream final : public Stream {
   void Send(const Message& request) override {
     state_->outbox.push_back(static_cast<const Request&>(request));
     if (state_->writable) Write(state_);
+    if (state_->inbox == nullptr) Read(state_);
   }
 
  private:
@@ -112,7 +112,7 @@ class TwoWayStream final : public Stream {
     std::optional<google::protobuf::Arena> arena;
     Response* inbox = nullptr;
     grpc::Status status;
-    bool writable = false;
+    bool writable = true;
     bool finishing = false;
     bool cancelled = false;
   };

@@ -16,7 +16,8 @@ namespace {
 
 constexpr Duration kRetryPause{100};
 constexpr Duration kAttendanceDelay{100};
-// An evaluation looks at every node, so a large job's are spaced out.
+constexpr Duration kLongestRush{500};
+// An evaluation looks at every node, so while a large job waits, they are spaced out.
 constexpr int kNodesPerMillisecond = 100;
 // For keys, framing and the timeline's entry.
 constexpr std::size_t kSealOverheadBytes = std::size_t{8} << 10;
@@ -24,10 +25,11 @@ constexpr std::size_t kSealOverheadBytes = std::size_t{8} << 10;
 }  // namespace
 
 Chair::Chair(const core::Client& client, const MasterOptions& options, const Board& board,
-             Revision joined, FailureHandler on_failure)
+             LeaseId lease, Revision joined, FailureHandler on_failure)
     : client_(client),
       options_(options),
       board_(board),
+      lease_(lease),
       joined_(joined),
       on_failure_(std::move(on_failure)) {
   watch_ =
@@ -49,6 +51,7 @@ void Chair::OnFloor(absl::StatusOr<WatchUpdate> update) {
   if (!update.ok()) return Fail(update.status());
   if (update->snapshot) {
     floor_ = {};
+    floor_read_ = client_.loop().Now();
     for (const KeyValue& kv : *update->snapshot) floor_.Put(client_, kv, std::nullopt);
   }
   for (const Event& event : update->events) {
@@ -80,8 +83,6 @@ void Chair::Evaluate() {
   RevokeOldLease();
   if (floor_.revision == 0 || request_ || acted_at_ == board_.revision) return;
   if (last_round_generation_ != board_.state.last_sealed) return LoadLastRound();
-  const core::TimePoint now = client_.loop().Now();
-  next_evaluation_ = now + Duration(floor_.members.size() / kNodesPerMillisecond);
   alarm_.Cancel();
   std::visit([this](const auto& next) { Do(next); }, DecideAt(board_.state));
 }
@@ -137,6 +138,7 @@ void Chair::KeepRecordAlive() {
 
 void Chair::Do(const decision::Wait& wait) {
   core::Loop& loop = client_.loop();
+  next_evaluation_ = loop.Now() + Duration(floor_.members.size() / kNodesPerMillisecond);
   alarm_ = loop.At(wait.until, [this] { Schedule(); });
   if (!attendance_stale_ || report_ || board_.state.phase != Phase::kOpen) return;
   // Every waiting node may watch the count, so a large job's is written less often.
@@ -172,6 +174,9 @@ void Chair::Do(const decision::Open& open) {
     absl::StatusOr<Txn> sealing = SealOf(to, *seal);
     if (sealing.ok()) return Write(OpenAndSeal(std::move(opening), *std::move(sealing)));
   }
+  // While nodes pour in at over one a millisecond, it may soon be.
+  const Duration rush = std::min(Duration(floor_.members.size() - 1), kLongestRush);
+  if (client_.loop().Now() < floor_read_ + rush) return Do(decision::Wait{floor_read_ + rush});
   Write(std::move(opening));
 }
 
@@ -243,8 +248,7 @@ absl::StatusOr<Txn> Chair::SealOf(const State& from, const decision::Seal& seal)
   Roster roster{.read_at = floor_.revision, .restarts = seal.restarts};
   std::vector<Revision> seats;
   for (const Member* member : seal.ranked) {
-    roster.names.push_back(member->name);
-    roster.values.push_back(member->record.value);
+    roster.peers.push_back({member->name, static_cast<int>(seats.size()), member->record.value});
     seats.push_back(member->revision);
   }
   State to = from;
@@ -293,6 +297,7 @@ void Chair::Write(Txn txn) {
   const LeaseId old_lease = board_.state.lease;
   const bool moves = spare_lease_ != LeaseId::kNone && txn.then.front().lease == spare_lease_;
   txn.when.push_back(Condition::ModifiedAt(kChairKey, board_.chair_revision));
+  if (board_.chair_revision == 0) txn.then.push_back(TakeChair(options_.name, lease_));
   txn.otherwise = {Op::Read(KeyRange::Key(kStateKey), {.keys_only = true})};
   request_ = client_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},

@@ -17,8 +17,9 @@ class Chair {
  public:
   using FailureHandler = absl::AnyInvocable<void(const absl::Status&)>;
 
-  // `joined` is the revision of this node's record. `on_failure` may not destroy the Chair.
-  Chair(const core::Client& client, const MasterOptions& options, const Board& board,
+  // `lease` and `joined` are those of this node's record. If the chair is vacant, the first write
+  // takes it. `on_failure` may not destroy the Chair.
+  Chair(const core::Client& client, const MasterOptions& options, const Board& board, LeaseId lease,
         Revision joined, FailureHandler on_failure);
 
   void OnBoard();
@@ -50,10 +51,12 @@ class Chair {
   core::Client client_;
   const MasterOptions& options_;
   const Board& board_;
+  const LeaseId lease_;
   const Revision joined_;
   FailureHandler on_failure_;
 
   Floor floor_;
+  core::TimePoint floor_read_;
   Revision state_seen_ = -1;
   core::TimePoint since_;
   std::int64_t last_round_generation_ = -1;

@@ -182,8 +182,9 @@ class Gather {
     std::vector<std::string> missing;
     for (int rank = 0; rank < seat_->size; ++rank) {
       if (came.contains(rank)) continue;
-      const bool named = rank < std::ssize(roster.names);
-      missing.push_back(absl::StrCat(named ? roster.names[rank] + " " : "", "(rank ", rank, ")"));
+      const bool named = rank < std::ssize(roster.peers);
+      missing.push_back(
+          absl::StrCat(named ? roster.peers[rank].name + " " : "", "(rank ", rank, ")"));
     }
     if (missing.empty()) return "all have come, but rank 0 has not answered";
     return absl::StrCat(seat_->size - std::ssize(missing), "/", seat_->size, ", missing ",

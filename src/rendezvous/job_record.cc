@@ -43,19 +43,13 @@ absl::Status DecodeInto(const core::Client& client, const KeyValue& kv, Place& p
   return absl::OkStatus();
 }
 
-// Whether `kv`, under kFinishedPrefix, says that a member of the round has finished.
-bool IsFinishedMark(const State& state, const KeyValue& kv) {
-  const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
-  return rank && *rank < state.seats.size() && kv.value.empty();
-}
-
 absl::Status CheckRoster(const core::Client& client, const Record& record) {
   const State& state = record.state;
-  if (state.phase != Phase::kSealed || std::ssize(record.roster.names) == state.seats.size()) {
+  if (state.phase != Phase::kSealed || std::ssize(record.roster.peers) == state.seats.size()) {
     return absl::OkStatus();
   }
   return Damaged(client, RosterKey(state.last_sealed),
-                 record.roster.names.empty() ? "it is missing" : "it is another round's");
+                 record.roster.peers.empty() ? "it is missing" : "it is another round's");
 }
 
 absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record) {
@@ -77,7 +71,7 @@ absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record)
     return DecodeInto<Roster>(client, kv, record.roster);
   }
   if (record.state.phase == Phase::kSealed && kv.key.starts_with(kFinishedPrefix) &&
-      !IsFinishedMark(record.state, kv)) {
+      !IsFinishedMark(kv, record.state.seats.size())) {
     return Damaged(client, kv.key, "it is the mark of no member");
   }
   record.floor.Put(client, kv, std::nullopt);
@@ -127,7 +121,7 @@ core::Pending ReadRecord(const core::Client& client, const CallOptions& call, Do
 
 // The node that was sealed into the last round under this name, if it still has its lease.
 const Member* FindSeated(const Record& record, int rank) {
-  const Member* member = record.floor.Find(record.roster.names[rank]);
+  const Member* member = record.floor.Find(record.roster.peers[rank].name);
   if (member == nullptr) return nullptr;
   const bool same = member->revision <= record.roster.read_at ||
                     member->record.member_of == record.state.last_sealed;
@@ -154,11 +148,11 @@ JobStatus StatusOf(std::string job, Record record) {
                    .first_failure = std::move(record.first_failure),
                    .last_failure = std::move(record.last_failure)};
   bool anyone_alive = false;
-  for (int rank = 0; rank < std::ssize(record.roster.names); ++rank) {
+  for (int rank = 0; rank < std::ssize(record.roster.peers); ++rank) {
     const bool alive = FindSeated(record, rank) != nullptr;
     anyone_alive |= alive;
     status.peers.push_back(
-        {record.roster.names[rank], rank, alive, record.floor.finished.contains(rank)});
+        {record.roster.peers[rank].name, rank, alive, record.floor.finished.contains(rank)});
   }
   for (const Member* applicant : Applicants(state, {}, record.floor)) {
     status.waiting.push_back(applicant->name);
@@ -274,9 +268,9 @@ class Operator {
           if (reads[0].kvs.empty()) return Finish(NoSuchJob(job_));
           const absl::StatusOr<State> state = Decode<State>(client_, reads[0].kvs[0]);
           if (!state.ok()) return Finish(state.status());
-          const auto finished =
-              std::count_if(reads[2].kvs.begin(), reads[2].kvs.end(),
-                            [&](const KeyValue& kv) { return IsFinishedMark(*state, kv); });
+          const auto finished = std::count_if(
+              reads[2].kvs.begin(), reads[2].kvs.end(),
+              [&](const KeyValue& kv) { return IsFinishedMark(kv, state->seats.size()); });
           const JobState shown = StateOf(*state, reads[1].count > 0, finished);
           intervention_ == Intervention::kStop ? Stop(*state, shown) : Restart(*state, shown);
         });
@@ -376,9 +370,9 @@ core::Pending ReadAlivePeers(const core::Client& client, const CallOptions& call
   return ReadRecord(client, call, [done = std::move(done)](absl::StatusOr<Record> record) mutable {
     if (!record.ok()) return std::move(done)(record.status());
     std::vector<Peer> peers;
-    for (int rank = 0; rank < std::ssize(record->roster.names); ++rank) {
+    for (int rank = 0; rank < std::ssize(record->roster.peers); ++rank) {
       if (FindSeated(*record, rank) == nullptr) continue;
-      peers.push_back({record->roster.names[rank], rank, record->roster.values[rank]});
+      peers.push_back(record->roster.peers[rank]);
       record->floor.members.erase(peers.back().name);
     }
     const auto seated = std::ssize(peers);

@@ -32,9 +32,8 @@ void WarnOfOtherBudget(const MasterOptions& options, const State& sealed) {
 
 }  // namespace
 
-Join::Join(Node& node, SyncOptions options, Done<Round> done,
-           std::shared_ptr<const KeyValue>* packed)
-    : node_(node), options_(std::move(options)), done_(std::move(done)), packed_(packed) {
+Join::Join(Node& node, SyncOptions options, Done<PackedRound> done)
+    : node_(node), options_(std::move(options)), done_(std::move(done)) {
   node_.join_ = this;
   const core::Client& client = node_.client_;
   interrupt_ = core::OnInterrupt(client.connection(), options_.call,
@@ -61,7 +60,9 @@ Join::~Join() {
 }
 
 void Join::OnNews() {
-  if (closing_ || node_.presence_ == nullptr || presence().board().revision == 0) return;
+  if (closing_ || node_.presence_ == nullptr) return;
+  if (presence().awaits_board() && !request_ && !applied_) return ApplyUnseen();
+  if (presence().board().revision == 0) return;
   const State& state = presence().board().state;
   if (states_.empty() || states_.back().revision != state.revision) states_.push_back(state);
   Advance();
@@ -93,12 +94,8 @@ void Join::Advance() {
     if (const std::optional<int> rank = sealed->seats.Find(entry.revision)) {
       WarnOfOtherBudget(node_.options_, *sealed);
       Sit(*sealed, *rank, sealed->seats.size());
-      if (options_.rank_only) return Succeed({});
-      const std::shared_ptr<const KeyValue> roster = board.roster;
-      if (!roster || roster->mod_revision != sealed->revision) return FetchRoster(entry.generation);
-      if (packed_ == nullptr) return OnRoster(roster.get());
-      *packed_ = roster;
-      return Succeed({});
+      const bool watched = board.roster && board.roster->mod_revision == sealed->revision;
+      return watched || options_.rank_only ? Succeed(board.roster) : FetchRoster(entry.generation);
     }
   }
   if (!node_.run_ended_.ok()) return Fail(node_.run_ended_);
@@ -108,29 +105,81 @@ void Join::Advance() {
   if (!applied_ || outdated) Apply(entry.revision, LeaseId::kNone);
 }
 
-// The guard on the record's own revision lets it apply once at most, however late a copy arrives.
-void Join::Apply(Revision expected, LeaseId evicted) {
+MemberRecord Join::RecordFor(std::int64_t run, std::int64_t generation) const {
   const MasterOptions& master = node_.options_;
-  const MemberRecord record{.incarnation = node_.incarnation_,
-                            .replaces = node_.replaces_,
-                            .run = node_.run_,
-                            .generation = std::max(presence().board().state.next_generation(),
-                                                   node_.last_generation_ + 1),
-                            .member_of = node_.member_of_,
-                            .settings = {master.min_peers, master.max_peers, master.order},
-                            .rank = options_.rank,
-                            .hosts_store = master.hosts_store,
-                            .address = master.address,
-                            .value = options_.value};
+  return {.incarnation = node_.incarnation_,
+          .replaces = node_.replaces_,
+          .run = run,
+          .generation = generation,
+          .member_of = node_.member_of_,
+          .settings = {master.min_peers, master.max_peers, master.order},
+          .rank = options_.rank,
+          .hosts_store = master.hosts_store,
+          .address = master.address,
+          .value = options_.value};
+}
+
+// The guard on the record's own revision lets it apply once at most, however late a copy arrives.
+Txn Join::PutRecord(const std::string& value, Revision expected) const {
+  const std::string key = MemberKey(node_.options_.name);
+  Txn txn{.when = {Condition::ModifiedAt(key, expected)},
+          .then = {Op::Put(key, value, presence().lease())},
+          .otherwise = {Op::Read(KeyRange::Key(key))}};
+  // One ticket lasts for the lease, which keeps a whole job's rejoining cheap.
+  if (presence().entry().ticket == 0) {
+    const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
+    txn.then.push_back(Op::Put(kTicketKey, "", presence().lease()));
+    txn.then.push_back(read_ticket);
+    txn.otherwise.push_back(read_ticket);
+  }
+  return txn;
+}
+
+bool Join::IsOwn(const KeyValue& kv, const std::string& value) const {
+  return kv.value == value && kv.lease == presence().lease();
+}
+
+// Most nodes come to a new job's first round, so one request asks for that and reads the board. A
+// state that has been written once at most is of run 1, so it is as if the node had found none.
+void Join::ApplyUnseen() {
+  const State none;
+  const MemberRecord record = RecordFor(none.run, none.generation);
+  const std::string value = Encode(record);
+  Txn txn = PutRecord(value, 0);
+  txn.when.push_back({.range = KeyRange::Key(kStateKey),
+                      .field = Condition::Field::kVersion,
+                      .relation = Condition::Relation::kLess,
+                      .number = 2});
+  txn.then.push_back(Op::Read(KeyRange::Prefix(kBoardPrefix)));
+  txn.otherwise.push_back(txn.then.back());
+  request_ = node_.persistent_.Commit(
+      std::move(txn), Delivery::kAtLeastOnce, {},
+      [this, record, value](absl::StatusOr<TxnResult> result) {
+        request_.Cancel();
+        if (!result.ok()) return presence().Break(result.status());
+        ListResult board{.kvs = std::move(result->results.back().kvs),
+                         .revision = result->revision};
+        result->results.pop_back();
+        const std::vector<KeyValue>& held = result->results[0].kvs;
+        if (result->succeeded || (!held.empty() && IsOwn(held[0], value))) {
+          node_.run_ = record.run;
+          Enter(record, result->succeeded ? result->revision : held[0].mod_revision, *result);
+        }
+        presence().TakeBoard(std::move(board));
+      },
+      "Join as");
+}
+
+void Join::Apply(Revision expected, LeaseId evicted) {
+  const MemberRecord record = RecordFor(
+      node_.run_, std::max(presence().board().state.next_generation(), node_.last_generation_ + 1));
   std::erase_if(states_, [&](const State& state) { return state.generation < record.generation; });
   passed_over_ = false;
 
-  const std::string key = MemberKey(master.name);
-  const std::string taken = TakenKey(master.name);
+  const std::string taken = TakenKey(node_.options_.name);
   const std::string value = Encode(record);
-  Txn txn{.when = {Condition::ModifiedAt(key, expected)},
-          .then = {Op::Put(key, value, presence().lease())},
-          .otherwise = {Op::Read(KeyRange::Key(key)), Op::Read(KeyRange::Key(taken))}};
+  Txn txn = PutRecord(value, expected);
+  txn.otherwise.insert(txn.otherwise.begin() + 1, Op::Read(KeyRange::Key(taken)));
   // A node that takes a name leaves a mark, so that the older stays out when the newer has gone.
   const LeaseId job_lease = presence().board().state.lease;
   if (node_.held_name_at_ != 0) {
@@ -139,14 +188,7 @@ void Join::Apply(Revision expected, LeaseId evicted) {
                         .relation = Condition::Relation::kLess,
                         .number = node_.held_name_at_ + 1});
   } else if (evicted != LeaseId::kNone && job_lease != LeaseId::kNone) {
-    txn.then.push_back(Op::Put(taken, "", job_lease));
-  }
-  // One ticket lasts for the lease, which keeps a whole job's rejoining cheap.
-  if (presence().entry().ticket == 0) {
-    const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
-    txn.then.push_back(Op::Put(kTicketKey, "", presence().lease()));
-    txn.then.push_back(read_ticket);
-    txn.otherwise.push_back(read_ticket);
+    txn.then.insert(txn.then.begin(), Op::Put(taken, "", job_lease));
   }
   request_ = node_.persistent_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
@@ -169,7 +211,7 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
     if (result.results[0].kvs.empty()) return Apply(0, LeaseId::kNone);
     const KeyValue& kv = result.results[0].kvs[0];
     revision = kv.mod_revision;
-    if (kv.value != value || kv.lease != presence().lease()) {
+    if (!IsOwn(kv, value)) {
       const absl::StatusOr<MemberRecord> holder = Decode<MemberRecord>(node_.client_, kv);
       if (!holder.ok()) return Fail(holder.status());
       if (holder->incarnation == node_.incarnation_) return Apply(revision, LeaseId::kNone);
@@ -187,6 +229,11 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
     node_.eviction_ =
         node_.persistent_.Revoke(evicted, {}, [](const absl::StatusOr<core::Nothing>&) {});
   }
+  Enter(record, revision, result);
+  node_.OnNews();
+}
+
+void Join::Enter(const MemberRecord& record, Revision revision, const TxnResult& result) {
   std::int64_t ticket = presence().entry().ticket;
   if (ticket == 0) {
     const std::vector<KeyValue>& drawn = result.results.back().kvs;
@@ -195,8 +242,6 @@ void Join::OnApplied(const MemberRecord& record, const std::string& value, Lease
   presence().set_entry({revision, record.generation, ticket});
   applied_ = node_.has_held_name_ = true;
   node_.held_name_at_ = revision;
-  OnNews();
-  node_.SeeToCandidacy();
 }
 
 void Join::Sit(const State& sealed, int rank, int size) {
@@ -218,66 +263,62 @@ void Join::Sit(const State& sealed, int rank, int size) {
 }
 
 void Join::FetchRoster(std::int64_t generation) {
-  request_ = node_.persistent_.Get(RosterKey(generation), {},
-                                   [this](const absl::StatusOr<GetResult>& result) {
-                                     request_.Cancel();
-                                     if (!result.ok()) return presence().Break(result.status());
-                                     OnRoster(result->kv ? &*result->kv : nullptr);
-                                   });
+  request_ =
+      node_.persistent_.Get(RosterKey(generation), {}, [this](absl::StatusOr<GetResult> result) {
+        request_.Cancel();
+        if (!result.ok()) return presence().Break(result.status());
+        OnRoster(result->kv ? std::make_shared<const KeyValue>(*std::move(result->kv)) : nullptr);
+      });
 }
 
-void Join::OnRoster(const KeyValue* kv) {
-  absl::StatusOr<Roster> roster = kv != nullptr ? Decode<Roster>(node_.client_, *kv) : Roster();
+void Join::OnRoster(const std::shared_ptr<const KeyValue>& kv) {
+  // It is dropped only once this node's record has gone.
+  if (seat_ != nullptr && kv && kv->mod_revision == seat_->sealed.revision) return Succeed(kv);
+  const absl::StatusOr<Roster> roster = kv ? Decode<Roster>(node_.client_, *kv) : Roster();
   if (!roster.ok()) return Fail(roster.status());
-  const Presence::Entry& entry = presence().entry();
-  const auto place = std::find(roster->names.begin(), roster->names.end(), node_.options_.name);
-  const int rank = static_cast<int>(place - roster->names.begin());
-  const int size = static_cast<int>(roster->names.size());
   if (seat_ != nullptr) {
-    // It is dropped only once this node's record has gone.
-    if (kv != nullptr && kv->mod_revision == seat_->sealed.revision) {
-      return Succeed(PeersOf(*std::move(roster)));
-    }
     node_.EndRound({.reason = Change::Reason::kLeaseLost, .message = "the roster is gone"});
     seat_ = nullptr;
-  } else if (kv != nullptr && rank < size && entry.revision <= roster->read_at) {
+  } else if (presence().entry().revision <= roster->read_at) {
     // The record under this name at read_at was this node's, unless a newer node had replaced it.
-    return Confirm(*std::move(roster), rank, kv->mod_revision);
+    for (const Peer& peer : roster->peers) {
+      if (peer.name == node_.options_.name) return Confirm(kv, *roster, peer.rank);
+    }
   }
   passed_over_ = true;
   OnNews();
   node_.SeeToCandidacy();
 }
 
-void Join::Confirm(Roster roster, int rank, Revision sealed_at) {
-  request_ = node_.persistent_.Get(
-      MemberKey(node_.options_.name), {},
-      [this, roster = std::move(roster), rank,
-       sealed_at](const absl::StatusOr<GetResult>& own) mutable {
-        request_.Cancel();
-        if (!own.ok()) return presence().Break(own.status());
-        const Presence::Entry& entry = presence().entry();
-        if (!own->kv || own->kv->mod_revision != entry.revision) {
-          passed_over_ = true;
-          return OnNews();
-        }
-        Sit({.lineage = node_.lineage_,
-             .run = node_.run_,
-             .generation = entry.generation,
-             .phase = Phase::kSealed,
-             .restarts = roster.restarts,
-             .revision = sealed_at},
-            rank, static_cast<int>(roster.names.size()));
-        Succeed(options_.rank_only ? std::vector<Peer>() : PeersOf(std::move(roster)));
-      });
+void Join::Confirm(const std::shared_ptr<const KeyValue>& kv, const Roster& roster, int rank) {
+  request_ =
+      node_.persistent_.Get(MemberKey(node_.options_.name), {},
+                            [this, kv, rank, size = static_cast<int>(roster.peers.size()),
+                             restarts = roster.restarts](const absl::StatusOr<GetResult>& own) {
+                              request_.Cancel();
+                              if (!own.ok()) return presence().Break(own.status());
+                              const Presence::Entry& entry = presence().entry();
+                              if (!own->kv || own->kv->mod_revision != entry.revision) {
+                                passed_over_ = true;
+                                return OnNews();
+                              }
+                              Sit({.lineage = node_.lineage_,
+                                   .run = node_.run_,
+                                   .generation = entry.generation,
+                                   .phase = Phase::kSealed,
+                                   .restarts = restarts,
+                                   .revision = kv->mod_revision},
+                                  rank, size);
+                              Succeed(kv);
+                            });
 }
 
-void Join::Succeed(std::vector<Peer> peers) {
-  Finish(Round{.generation = seat_->generation(),
-               .rank = seat_->rank,
-               .size = seat_->size,
-               .restarts = seat_->sealed.restarts,
-               .peers = std::move(peers)});
+void Join::Succeed(std::shared_ptr<const KeyValue> roster) {
+  Finish(PackedRound{.round = {.generation = seat_->generation(),
+                               .rank = seat_->rank,
+                               .size = seat_->size,
+                               .restarts = seat_->sealed.restarts},
+                     .roster = options_.rank_only ? nullptr : std::move(roster)});
 }
 
 void Join::ReportProgress() {
@@ -336,7 +377,7 @@ void Join::Close() {
   progress_.reset();
 }
 
-void Join::Finish(absl::StatusOr<Round> result) {
+void Join::Finish(absl::StatusOr<PackedRound> result) {
   Close();
   node_.join_ = nullptr;
   if (!result.ok()) {

@@ -16,7 +16,7 @@ namespace muster::rendezvous {
 // `options.on_progress` is called on the loop, and must only queue its news.
 class Join {
  public:
-  Join(Node& node, SyncOptions options, Done<Round> done, std::shared_ptr<const KeyValue>* packed);
+  Join(Node& node, SyncOptions options, Done<PackedRound> done);
   Join(const Join&) = delete;
   Join& operator=(const Join&) = delete;
   ~Join();
@@ -36,25 +36,30 @@ class Join {
   Presence& presence() const { return *node_.presence_; }
 
   void Advance();
+  MemberRecord RecordFor(std::int64_t run, std::int64_t generation) const;
+  Txn PutRecord(const std::string& value, Revision expected) const;
+  // Whether an attempt whose reply was lost put `kv` there.
+  bool IsOwn(const KeyValue& kv, const std::string& value) const;
+  void ApplyUnseen();
   void Apply(Revision expected, LeaseId evicted);
   void OnApplied(const MemberRecord& record, const std::string& value, LeaseId evicted,
                  const TxnResult& result);
+  void Enter(const MemberRecord& record, Revision revision, const TxnResult& result);
   void Sit(const State& sealed, int rank, int size);
   void FetchRoster(std::int64_t generation);
-  void OnRoster(const KeyValue* kv);
-  void Confirm(Roster roster, int rank, Revision sealed_at);
-  void Succeed(std::vector<Peer> peers);
+  void OnRoster(const std::shared_ptr<const KeyValue>& kv);
+  void Confirm(const std::shared_ptr<const KeyValue>& kv, const Roster& roster, int rank);
+  void Succeed(std::shared_ptr<const KeyValue> roster);
 
   void ReportProgress();
   void OnInterrupt(const absl::Status& why);
   void Withdraw(const absl::Status& why, Duration limit);
   void Close();
-  void Finish(absl::StatusOr<Round> result);
+  void Finish(absl::StatusOr<PackedRound> result);
 
   Node& node_;
   const SyncOptions options_;
-  Done<Round> done_;
-  std::shared_ptr<const KeyValue>* const packed_;  // See Node::Sync.
+  Done<PackedRound> done_;
 
   bool applied_ = false;
   bool passed_over_ = false;  // The round that the record asks for was sealed without it.

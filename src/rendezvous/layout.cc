@@ -64,4 +64,9 @@ std::optional<int> RankIn(std::string_view key, std::string_view prefix) {
   return rank;
 }
 
+bool IsFinishedMark(const KeyValue& kv, int size) {
+  const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
+  return rank && *rank < size && kv.value.empty();
+}
+
 }  // namespace muster::rendezvous

@@ -54,5 +54,7 @@ std::string LastFailureKey(std::int64_t run);
 
 // The number that follows `prefix` in `key`, if it is written as muster writes it.
 std::optional<int> RankIn(std::string_view key, std::string_view prefix);
+// Whether `kv` says that a member of a round of this size has finished.
+bool IsFinishedMark(const KeyValue& kv, int size);
 
 }  // namespace muster::rendezvous

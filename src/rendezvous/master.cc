@@ -16,6 +16,7 @@
 namespace muster {
 
 using core::Nothing;
+using rendezvous::PackedRound;
 using rendezvous::SeatPtr;
 
 class Master::Impl {
@@ -78,21 +79,15 @@ absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
           return core::Pending();
         });
   }
-  std::shared_ptr<const KeyValue> packed;
-  absl::StatusOr<Round> round = core::Await<Round>(
+  const absl::StatusOr<PackedRound> packed = core::Await<PackedRound>(
       impl_->connection(),
-      [&](Done<Round> done) {
-        return impl_->node->Sync(std::move(on_loop), std::move(done), &packed);
+      [&](Done<PackedRound> done) {
+        return impl_->node->Sync(std::move(on_loop), std::move(done));
       },
       core::Blocking::kRequest);
-  if (!round.ok() || !packed) return round;
-  // Here, since a large roster would hold up the loop's heartbeats.
-  auto roster = rendezvous::Decode<rendezvous::Roster>(impl_->node->client(), *packed);
-  if (!roster.ok()) {
-    Leave({.timeout = rendezvous::kAfterword}).IgnoreError();
-    return roster.status();
-  }
-  round->peers = rendezvous::PeersOf(*std::move(roster));
+  if (!packed.ok()) return packed.status();
+  absl::StatusOr<Round> round = Unpack(impl_->node->client(), *packed);
+  if (!round.ok()) Leave({.timeout = rendezvous::kAfterword}).IgnoreError();
   return round;
 }
 

@@ -28,6 +28,18 @@ Reason ReasonFor(const absl::Status& broken) {
 
 }  // namespace
 
+absl::StatusOr<Round> Unpack(const core::Client& client, const PackedRound& packed) {
+  Round round = packed.round;
+  if (!packed.roster) return round;
+  absl::StatusOr<Roster> roster = Decode<Roster>(client, *packed.roster);
+  if (!roster.ok()) return roster.status();
+  if (std::ssize(roster->peers) != round.size) {
+    return Damaged(client, packed.roster->key, "it is another round's");
+  }
+  round.peers = std::move(roster->peers);
+  return round;
+}
+
 Node::Node(const core::Client& client, MasterOptions options)
     : client_(InJob(client, options.job)),
       persistent_(client_.Persistent()),
@@ -41,8 +53,7 @@ Node::~Node() {
   Depart();
 }
 
-core::Pending Node::Sync(SyncOptions options, Done<Round> done,
-                         std::shared_ptr<const KeyValue>* packed) {
+core::Pending Node::Sync(SyncOptions options, Done<PackedRound> done) {
   absl::Status check = CheckSync(options_, options);
   check.Update(superseded_);
   if (join_ != nullptr) {
@@ -53,7 +64,7 @@ core::Pending Node::Sync(SyncOptions options, Done<Round> done,
   EndRound({.reason = Reason::kRestartRequested,
             .peer = options_.name,
             .message = "this node synced again"});
-  return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done), packed));
+  return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done)));
 }
 
 core::Pending Node::Leave(const CallOptions& call, Done<core::Nothing> done) {
@@ -100,11 +111,12 @@ absl::StatusOr<std::shared_ptr<Seat>> Node::SeatOf(const Round& round) const {
 
 void Node::OnNews() {
   const Board& board = presence_->board();
-  if (board.revision == 0) return;
-  FollowRun(board.state);
-  const std::shared_ptr<Seat> seat = LiveSeat();
-  if (seat != nullptr && board.state.revision != seat->sealed.revision) {
-    EndRound(ChangeFor(seat->sealed, board.state, options_.name, incarnation_, seat->joined));
+  if (board.revision != 0) {
+    FollowRun(board.state);
+    const std::shared_ptr<Seat> seat = LiveSeat();
+    if (seat != nullptr && board.state.revision != seat->sealed.revision) {
+      EndRound(ChangeFor(seat->sealed, board.state, options_.name, incarnation_, seat->joined));
+    }
   }
   if (join_ != nullptr) join_->OnNews();
   SeeToCandidacy();
@@ -144,8 +156,11 @@ void Node::OnBroken(const absl::Status& why) {
 void Node::Attend(const CallOptions& grant, bool wants_rosters) {
   if (presence_ != nullptr) return;
   Observer& observer = *this;
-  presence_ = std::make_unique<Presence>(persistent_, options_, incarnation_, grant, wants_rosters,
-                                         observer);
+  const bool newcomer = run_ == 0 && lineage_ == 0 && !has_held_name_;
+  presence_ = std::make_unique<Presence>(
+      persistent_, options_, incarnation_,
+      Presence::Plan{.grant = grant, .wants_rosters = wants_rosters, .board_follows = newcomer},
+      observer);
 }
 
 LeaseId Node::Depart() {

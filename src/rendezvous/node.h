@@ -15,6 +15,15 @@ namespace muster::rendezvous {
 
 class Join;
 
+// A round whose peers are still as stored: unpacking many would hold up the loop's heartbeats.
+struct PackedRound {
+  Round round{};
+  std::shared_ptr<const KeyValue> roster{};  // Null after a rank-only sync.
+};
+
+// On any thread. `client` is the node's.
+absl::StatusOr<Round> Unpack(const core::Client& client, const PackedRound& packed);
+
 // Made, used and destroyed on the loop. It outlives the Pendings of Sync and Leave.
 class Node final : private Presence::Observer {
  public:
@@ -28,10 +37,7 @@ class Node final : private Presence::Observer {
   // The run that this node came to, until it leaves.
   RunId run() const { return {lineage_, run_}; }
 
-  // With `packed`, a roster that came by the watch is put there instead of into the Round, for the
-  // caller to decode off the loop.
-  core::Pending Sync(SyncOptions options, Done<Round> done,
-                     std::shared_ptr<const KeyValue>* packed = nullptr);
+  core::Pending Sync(SyncOptions options, Done<PackedRound> done);
   core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
 
   // Never null; it has ended unless it is the present round's.

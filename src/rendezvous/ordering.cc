@@ -10,7 +10,7 @@ namespace muster::rendezvous {
 
 RanksByName RanksOf(const Roster& roster) {
   RanksByName ranks;
-  for (int rank = 0; rank < std::ssize(roster.names); ++rank) ranks[roster.names[rank]] = rank;
+  for (const Peer& peer : roster.peers) ranks[peer.name] = peer.rank;
   return ranks;
 }
 

@@ -8,6 +8,7 @@
 #include "core/status.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
+#include "rendezvous/transitions.h"
 
 namespace muster::rendezvous {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 // Each doubling of the ticket waits this much longer for a vacant chair. So few nodes compete for
 // it, and yet it is soon taken if hundreds have died.
 constexpr double kClaimStepMillis = 50;
+constexpr Duration kFoundingTime{1'000};
 constexpr Duration kDiagnosisLimit{1'000};
 
 absl::Status RecordLostError() {
@@ -28,16 +30,22 @@ bool IsOtherRecord(const State& known, const State& now) {
 }  // namespace
 
 Presence::Presence(const core::Client& client, const MasterOptions& options,
-                   Incarnation incarnation, const CallOptions& grant, bool wants_rosters,
-                   Observer& observer)
+                   Incarnation incarnation, const Plan& plan, Observer& observer)
     : client_(client), options_(options), incarnation_(incarnation), observer_(observer) {
   heartbeat_ = client_.Grant(
-      {.ttl = options_.heartbeat_ttl}, grant,
+      {.ttl = options_.heartbeat_ttl}, plan.grant,
       [this](const absl::StatusOr<core::GrantedLease>& granted) { OnGranted(granted); });
   const KeyRange board = KeyRange::Prefix(kBoardPrefix);
-  watch_ = client_.WatchBeyond(
-      board, wants_rosters ? core::MakeRange(kRostersPrefix, board.limit()) : board,
-      [this](const absl::StatusOr<WatchUpdate>& update) { OnUpdate(update); });
+  watch_.emplace(
+      client_, plan.wants_rosters ? core::MakeRange(kRostersPrefix, board.limit()) : board,
+      std::nullopt, [this](absl::StatusOr<WatchUpdate> update) { OnUpdate(std::move(update)); });
+  watch_->NarrowSnapshots(board);
+  if (plan.board_follows) watch_->AskForFirstSnapshot([this] { observer_.OnNews(); });
+}
+
+void Presence::TakeBoard(ListResult board) {
+  if (watch_ && watch_->awaits_snapshot()) return watch_->GiveSnapshot(std::move(board));
+  observer_.OnNews();  // The watch broke meanwhile, and reads for itself.
 }
 
 void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {
@@ -51,13 +59,13 @@ void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {
   observer_.OnNews();
 }
 
-void Presence::OnUpdate(const absl::StatusOr<WatchUpdate>& update) {
+void Presence::OnUpdate(absl::StatusOr<WatchUpdate> update) {
   if (!update.ok()) return Break(update.status());
   if (update->store_reset) return Break(RecordLostError());
   absl::Status status;
   if (update->snapshot) {
     Board board{.revision = update->revision};
-    for (const KeyValue& kv : *update->snapshot) status.Update(Apply(board, kv, false));
+    for (KeyValue& kv : *update->snapshot) status.Update(Apply(board, std::move(kv), false));
     claim_.Cancel();  // The chair may have been taken and given up again in the gap.
     Adopt(std::move(board), status);
     return;
@@ -67,13 +75,13 @@ void Presence::OnUpdate(const absl::StatusOr<WatchUpdate>& update) {
     Board board = board_;
     board.revision = event->kv.mod_revision;
     for (; event != update->events.end() && event->kv.mod_revision == board.revision; ++event) {
-      status.Update(Apply(board, event->kv, event->type == Event::Type::kDelete));
+      status.Update(Apply(board, std::move(event->kv), event->type == Event::Type::kDelete));
     }
     if (!Adopt(std::move(board), status)) return;
   }
 }
 
-absl::Status Presence::Apply(Board& board, const KeyValue& kv, bool deleted) const {
+absl::Status Presence::Apply(Board& board, KeyValue kv, bool deleted) const {
   if (kv.key == kStateKey) {
     absl::StatusOr<State> state = deleted ? State() : Decode<State>(client_, kv);
     if (!state.ok()) return state.status();
@@ -88,14 +96,14 @@ absl::Status Presence::Apply(Board& board, const KeyValue& kv, bool deleted) con
     // Anything else there would be waited on for good.
     if (!deleted) return Decode<Note>(client_, kv).status();
   } else if (kv.key.starts_with(kRostersPrefix) && !deleted) {
-    board.roster = std::make_shared<const KeyValue>(kv);
+    board.roster = std::make_shared<const KeyValue>(std::move(kv));
   }
   return absl::OkStatus();
 }
 
 bool Presence::Adopt(Board board, const absl::Status& status) {
   if (!status.ok() || IsOtherRecord(board_.state, board.state)) {
-    watch_.Cancel();
+    watch_.reset();
     Break(status.ok() ? RecordLostError() : status);
     return false;
   }
@@ -115,23 +123,27 @@ void Presence::SeeToChair() {
   if (!ready()) return;
   // The board says who the chair is, not the claim's reply, which may be lost or late.
   const Revision mine = board_.chair_lease == lease_ ? board_.chair_revision : 0;
-  if (std::exchange(chair_revision_, mine) != mine) {
+  const bool vacant = board_.chair_revision == 0;
+  // A new job's first node takes the chair with the write that opens it. That spares every node an
+  // event, so the others give it time.
+  const bool unopened = vacant && board_.state.revision == 0;
+  const bool founder = unopened && standing_ && entry_.ticket == 1;
+  const Revision before = std::exchange(chair_revision_, mine);
+  if (mine == 0 && !founder) {
     chair_.reset();
-    if (mine != 0) {
-      chair_ = std::make_unique<Chair>(client_, options_, board_, entry_.revision,
-                                       [this](const absl::Status& why) { Break(why); });
-    }
+  } else if (!chair_ || (before != 0 && before != mine)) {
+    chair_ = std::make_unique<Chair>(client_, options_, board_, lease_, entry_.revision,
+                                     [this](const absl::Status& why) { Break(why); });
   }
-  if (!standing_ || board_.chair_revision != 0) return claim_.Cancel();
+  if (!standing_ || !vacant || founder) return claim_.Cancel();
   if (claim_) return;
   const double steps = std::log2(std::max(static_cast<double>(entry_.ticket), 1.0));
-  claim_ =
-      client_.loop().After(Duration(std::lround(kClaimStepMillis * steps)), [this] { Claim(); });
+  const Duration delay(std::lround(kClaimStepMillis * steps));
+  claim_ = client_.loop().After(unopened ? kFoundingTime + delay : delay, [this] { Claim(); });
 }
 
 void Presence::Claim() {
-  Txn txn{.when = {Condition::Absent(kChairKey)},
-          .then = {Op::Put(kChairKey, Encode(Note{options_.name}), lease_)}};
+  Txn txn{.when = {Condition::Absent(kChairKey)}, .then = {TakeChair(options_.name, lease_)}};
   claim_ = client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
                           [this](const absl::StatusOr<TxnResult>& result) {
                             if (!result.ok()) Break(result.status());
@@ -143,7 +155,7 @@ void Presence::Break(const absl::Status& why) {
   heartbeat_.Cancel();
   claim_.Cancel();
   if (!IsLeaseLost(why)) {
-    watch_.Cancel();
+    watch_.reset();
     ending_ = client_.loop().Soon([this, why] { observer_.OnBroken(why); });
     return;
   }

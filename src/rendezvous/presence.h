@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/client.h"
+#include "core/resuming_watch.h"
 #include "rendezvous/board.h"
 #include "rendezvous/chair.h"
 
@@ -17,8 +18,8 @@ class Presence {
   class Observer {
    public:
     virtual ~Observer() = default;
-    // The lease has come, or the board has moved on by one revision. These two may not destroy the
-    // Presence.
+    // The lease has come, the watch stands, or the board has moved on by one revision. These two
+    // may not destroy the Presence.
     virtual void OnNews() = 0;
     virtual void OnLeaseState(Session::State state) = 0;
     // The last call, which may. IsLeaseLost, IsStoreReset, IsSuperseded or a permanent error.
@@ -32,9 +33,15 @@ class Presence {
     std::int64_t ticket = 0;  // Its place in the line for the chair, from 1.
   };
 
-  // `client` never gives up; `grant` limits the request for the lease.
+  struct Plan {
+    CallOptions grant{};  // Limits the request for the lease.
+    bool wants_rosters = false;
+    bool board_follows = false;  // The node will read the board itself, with its first write.
+  };
+
+  // `client` never gives up.
   Presence(const core::Client& client, const MasterOptions& options, Incarnation incarnation,
-           const CallOptions& grant, bool wants_rosters, Observer& observer);
+           const Plan& plan, Observer& observer);
 
   bool ready() const { return lease_ != LeaseId::kNone && board_.revision != 0 && !ending_; }
   bool ending() const { return static_cast<bool>(ending_); }
@@ -43,6 +50,13 @@ class Presence {
   const Entry& entry() const { return entry_; }
   void set_entry(const Entry& entry) { entry_ = entry; }
 
+  // With board_follows: the lease has come and the watch stands, so a read would now miss nothing.
+  bool awaits_board() const {
+    return lease_ != LeaseId::kNone && !ending_ && watch_ && watch_->awaits_snapshot();
+  }
+  // What was read since then. OnNews follows at once.
+  void TakeBoard(ListResult board);
+
   // Whether to take the chair when it is vacant.
   void Stand(bool stand);
   // Reports that a request has failed for good. OnBroken follows.
@@ -50,8 +64,8 @@ class Presence {
 
  private:
   void OnGranted(const absl::StatusOr<core::GrantedLease>& granted);
-  void OnUpdate(const absl::StatusOr<WatchUpdate>& update);
-  absl::Status Apply(Board& board, const KeyValue& kv, bool deleted) const;
+  void OnUpdate(absl::StatusOr<WatchUpdate> update);
+  absl::Status Apply(Board& board, KeyValue kv, bool deleted) const;
   // Returns false if that broke the Presence.
   bool Adopt(Board board, const absl::Status& status);
   void SeeToChair();
@@ -72,7 +86,7 @@ class Presence {
   Revision chair_revision_ = 0;
 
   core::Pending heartbeat_;
-  core::Pending watch_;
+  std::optional<core::ResumingWatch> watch_;
   core::Pending claim_;
   core::Pending ending_;
 };

@@ -109,22 +109,27 @@ void Read(Reader& in, MemberRecord& record) {
 }
 
 void Read(Reader& in, Roster& roster) {
-  in.Inflate();
   roster.read_at = in.Number();
   roster.restarts = in.Int();
-  roster.names = in.Texts(kMaxPeers, kMaxNameBytes);
-  roster.values = in.Texts(kMaxPeers, kMaxValueBytes);
-  in.Require(roster.names.size() == roster.values.size(), "its names and values do not pair up");
-  const absl::flat_hash_set<std::string_view> names(roster.names.begin(), roster.names.end());
-  in.Require(names.size() == roster.names.size(), "it lists a name twice");
-  in.Require(!names.empty() && !names.contains(""), "it lacks a name");
+  const int size = in.Int(kMaxPeers);
+  absl::flat_hash_set<std::string_view> names(size);
+  roster.peers.reserve(size);
+  for (int rank = 0; rank < size && in.status().ok(); ++rank) {
+    const std::string_view name = in.Text(kMaxNameBytes);
+    in.Require(!name.empty(), "it lacks a name");
+    in.Require(names.insert(name).second, "it lists a name twice");
+    roster.peers.push_back({std::string(name), rank});
+  }
+  in.Require(in.Int(kMaxPeers) == size, "its names and values do not pair up");
+  for (Peer& peer : roster.peers) peer.value = in.Text(kMaxValueBytes);
+  in.Require(size > 0, "it lacks a name");
 }
 
 void Read(Reader& in, Refusals& refusals) {
   refusals.resize(in.Int(kMaxPeers));
   for (Refusal& refusal : refusals) {
     const auto code = in.Choice(absl::StatusCode::kUnauthenticated);
-    refusal.error = absl::Status(code, in.Text(kMaxSentenceBytes));
+    refusal.error = absl::Status(code, core::ToAbsl(in.Text(kMaxSentenceBytes)));
     refusal.records = in.Revisions();
     in.Require(!refusal.error.ok(), "a refusal has no error");
   }
@@ -163,7 +168,6 @@ void Read(Reader& in, WorkerFailure& failure) {
 }
 
 void Read(Reader& in, Gathered& gathered) {
-  in.Inflate();
   gathered.error = in.Text(kMaxMessageBytes);
   gathered.values = in.Texts(kMaxPeers, kMaxValueBytes);
 }
@@ -202,7 +206,11 @@ std::string Encode(const MemberRecord& record) {
 
 std::string Encode(const Roster& roster) {
   Writer out;
-  out.Number(roster.read_at).Number(roster.restarts).Texts(roster.names).Texts(roster.values);
+  out.Number(roster.read_at).Number(roster.restarts);
+  for (const auto field : {&Peer::name, &Peer::value}) {
+    out.Number(roster.peers.size());
+    for (const Peer& peer : roster.peers) out.Text(peer.*field);
+  }
   return out.FrameCompressed(kKind<Roster>);
 }
 
@@ -252,7 +260,8 @@ std::string Encode(const Gathered& gathered) {
 
 template <class Record>
 absl::StatusOr<Record> Decode(const core::Client& client, const KeyValue& kv) {
-  Reader in(kv.value, kKind<Record>);
+  constexpr bool kCompressed = std::is_same_v<Record, Roster> || std::is_same_v<Record, Gathered>;
+  Reader in(kv.value, kKind<Record>, kCompressed);
   Record record;
   Read(in, record);
   // Tools that copy keys drop their leases, and such a node would count as alive for good.
@@ -283,15 +292,6 @@ absl::StatusOr<std::string> MemberName(const core::Client& client, const KeyValu
 
 absl::Status Damaged(const core::Client& client, std::string_view key, const char* fault) {
   return AtKey(client, key, absl::DataLossError(absl::StrCat("is damaged: ", fault)));
-}
-
-std::vector<Peer> PeersOf(Roster roster) {
-  std::vector<Peer> peers;
-  peers.reserve(roster.names.size());
-  for (int rank = 0; rank < std::ssize(roster.names); ++rank) {
-    peers.push_back({std::move(roster.names[rank]), rank, std::move(roster.values[rank])});
-  }
-  return peers;
 }
 
 }  // namespace muster::rendezvous

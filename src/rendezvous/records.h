@@ -101,8 +101,7 @@ struct MemberRecord {
 struct Roster {
   Revision read_at = 0;  // A record that is listed here by name was the one at this revision.
   int restarts = 0;
-  std::vector<std::string> names{};  // By rank.
-  std::vector<std::string> values{};
+  std::vector<Peer> peers{};  // By rank.
 };
 
 // The error for the nodes whose records have these revisions.
@@ -151,7 +150,5 @@ absl::StatusOr<std::string> MemberName(const core::Client& client, const KeyValu
 
 // The error for a record that cannot be right, such as one that does not fit the others.
 absl::Status Damaged(const core::Client& client, std::string_view key, const char* fault);
-
-std::vector<Peer> PeersOf(Roster roster);
 
 }  // namespace muster::rendezvous

@@ -110,13 +110,10 @@ class ChangeWait {
 // A count of the marks would take in keys that no member wrote.
 void CompleteIfAllFinished(const SeatPtr& seat, const Budget& budget, core::Pending& step) {
   step = seat->client.List(
-      {.range = KeyRange::Prefix(kFinishedPrefix), .query = {.keys_only = true}}, budget.Rest(),
+      {.range = KeyRange::Prefix(kFinishedPrefix)}, budget.Rest(),
       [&step, seat, budget](const absl::StatusOr<ListResult>& marks) {
         if (!marks.ok()) return;  // The chair sees to it, or the wait tells.
-        const auto is_mark = [&](const KeyValue& kv) {
-          const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
-          return rank && *rank < seat->size && kv.key == FinishedKey(*rank);
-        };
+        const auto is_mark = [&](const KeyValue& kv) { return IsFinishedMark(kv, seat->size); };
         if (std::count_if(marks->kvs.begin(), marks->kvs.end(), is_mark) < seat->size) return;
         step = EndJob(seat, JobState::kCompleted, "", budget.Rest(),
                       [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
@@ -142,7 +139,7 @@ core::Pending GetPeers(const SeatPtr& seat, const CallOptions& call, Done<std::v
         }
         absl::StatusOr<Roster> roster = Decode<Roster>(seat->client, *got->kv);
         if (!roster.ok()) return std::move(done)(roster.status());
-        std::move(done)(PeersOf(*std::move(roster)));
+        std::move(done)(std::move(roster->peers));
       });
 }
 

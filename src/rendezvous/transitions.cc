@@ -77,6 +77,10 @@ std::string WithReason(std::string sentence, const std::string& reason) {
 
 }  // namespace
 
+Op TakeChair(const std::string& name, LeaseId lease) {
+  return Op::Put(kChairKey, Encode(Note{name}), lease);
+}
+
 Txn Open(const State& from, State to) {
   const std::int64_t oldest_kept = to.run - kEndedRunsKept;
   Txn txn = Transition(from, std::move(to));

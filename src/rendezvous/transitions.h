@@ -12,6 +12,9 @@
 
 namespace muster::rendezvous {
 
+// A step that makes this node the chair.
+Op TakeChair(const std::string& name, LeaseId lease);
+
 // `to` is open: the first state of a job or a run, or one that skips generations.
 Txn Open(const State& from, State to);
 

@@ -1,10 +1,11 @@
 #include "rendezvous/wire.h"
 
-#define ZLIB_CONST
 #include <zlib.h>
+#include <zstd.h>
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -17,7 +18,8 @@ constexpr std::string_view kMagic = "mu";
 constexpr std::size_t kHeaderBytes = 4;  // The magic, the format version and the kind.
 constexpr std::size_t kChecksumBytes = 4;
 constexpr int kMaxWidth = 61;
-constexpr std::size_t kMaxDeflateRatio = 1032;
+// Every node is sent what one compresses. Higher levels save it less than they make it wait.
+constexpr int kCompressionLevel = 9;
 
 const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
@@ -28,35 +30,25 @@ std::string Checksum(std::string_view text) {
   return bytes;
 }
 
-// It can only run out of memory. It then gives nothing, and readers find no valid stream.
-std::string Deflate(std::string_view plain, int window_bits, int strategy) {
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, window_bits, MAX_MEM_LEVEL,
-                   strategy) != Z_OK) {
-    return "";
-  }
-  std::string packed(deflateBound(&stream, plain.size()), '\0');
-  stream.next_in = BytesOf(plain);
-  stream.avail_in = static_cast<uInt>(plain.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  packed.resize(deflate(&stream, Z_FINISH) == Z_STREAM_END ? stream.total_out : 0);
-  deflateEnd(&stream);
+// It can only run out of memory. It then gives nothing, and readers find no valid frame.
+std::string Compress(std::string_view plain) {
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  const std::size_t size =
+      ZSTD_compress(packed.data(), packed.size(), plain.data(), plain.size(), kCompressionLevel);
+  packed.resize(ZSTD_isError(size) != 0 ? 0 : size);
   return packed;
 }
 
-// Whether `packed` fills `plain` exactly.
-bool InflateInto(std::string& plain, std::string_view packed) {
-  z_stream stream{};
-  if (inflateInit(&stream) != Z_OK) return false;
-  inflateValidate(&stream, 0);  // The record's own checksum covers it, at a fifth of the cost.
-  stream.next_in = BytesOf(packed);
-  stream.avail_in = static_cast<uInt>(packed.size());
-  stream.next_out = reinterpret_cast<Bytef*>(plain.data());
-  stream.avail_out = static_cast<uInt>(plain.size());
-  const bool exact = inflate(&stream, Z_FINISH) == Z_STREAM_END && stream.avail_out == 0;
-  inflateEnd(&stream);
-  return exact;
+// Whether `packed` inflates to exactly `plain`.
+bool Fills(std::span<char> plain, std::string_view packed, int version) {
+  if (version == kCompressedVersion) {
+    return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) ==
+           plain.size();
+  }
+  uLongf size = plain.size();
+  return uncompress(reinterpret_cast<Bytef*>(plain.data()), &size, BytesOf(packed),
+                    packed.size()) == Z_OK &&
+         size == plain.size();
 }
 
 }  // namespace
@@ -121,28 +113,19 @@ Writer& Writer::Revisions(const RevisionList& list) {
   return *this;
 }
 
-std::string Writer::Frame(char kind) const {
+std::string Writer::Frame(char kind, int version) const {
   std::string record(kMagic);
-  record += static_cast<char>(kFormatVersion);
+  record += static_cast<char>(version);
   record += kind;
   record += fields_;
   return record + Checksum(record);
 }
 
 std::string Writer::FrameCompressed(char kind) const {
-  std::string packed = Deflate(fields_, MAX_WBITS, Z_DEFAULT_STRATEGY);
-  // Every node fetches this, so a large one is worth a second try. Values that are alike but for
-  // some numbers pack better when each is matched against its neighbours only.
-  constexpr std::size_t kLargeBytes = std::size_t{16} << 10;
-  constexpr int kNearWindowBits = 10;
-  if (packed.size() > kLargeBytes && packed.size() < kMaxCompressedBytes) {
-    std::string near = Deflate(fields_, kNearWindowBits, Z_FILTERED);
-    if (!near.empty() && near.size() < packed.size()) packed = std::move(near);
-  }
-  return Writer().Number(fields_.size()).Text(packed).Frame(kind);
+  return Writer().Number(fields_.size()).Text(Compress(fields_)).Frame(kind, kCompressedVersion);
 }
 
-Reader::Reader(std::string_view record, char kind) {
+Reader::Reader(std::string_view record, char kind, bool compressed) {
   Require(record.size() >= kHeaderBytes && record.starts_with(kMagic), "muster did not write it");
   if (!status_.ok()) return;
   Require(record.size() >= kHeaderBytes + kChecksumBytes, "it is cut short");
@@ -150,33 +133,34 @@ Reader::Reader(std::string_view record, char kind) {
   const std::string_view body = record.substr(0, record.size() - kChecksumBytes);
   rest_ = body.substr(kHeaderBytes);
   Require(record.ends_with(Checksum(body)), "its checksum is wrong");
+  Require(body[kHeaderBytes - 1] == kind, "it is a record of another kind");
   if (!status_.ok()) return;
   const int version = static_cast<unsigned char>(record[kMagic.size()]);
-  if (version > kFormatVersion) {
-    status_ = absl::FailedPreconditionError(absl::StrCat("has format version ", version,
-                                                         ", and this release of muster reads only ",
-                                                         kFormatVersion, ": upgrade this node"));
+  const int newest = compressed ? kCompressedVersion : kPlainVersion;
+  if (version > newest) {
+    status_ = absl::FailedPreconditionError(absl::StrCat(
+        "has format version ", version, ", and this release of muster reads only up to ", newest,
+        ": upgrade this node"));
     rest_ = {};
     return;
   }
   Require(version > 0, "muster did not write it");
-  Require(body[kHeaderBytes - 1] == kind, "it is a record of another kind");
+  if (compressed) Inflate(version);
 }
 
-void Reader::Inflate() {
-  uLongf size = Bits();
+void Reader::Inflate(int version) {
+  const std::uint64_t size = Bits();
   Require(size <= kMaxInflatedBytes, "it would inflate past its limit of 64 MiB");
   const std::string_view packed = Take(Bits());
   Require(packed.size() <= kMaxCompressedBytes, "it is past its limit of 1.5 MiB compressed");
-  Require(size <= packed.size() * kMaxDeflateRatio, "it cannot inflate to its stated size");
   if (!status_.ok()) return;
-  inflated_.resize(size);
-  rest_ = inflated_;
-  Require(InflateInto(inflated_, packed), "it does not inflate to its stated size");
+  inflated_ = std::make_unique_for_overwrite<char[]>(size);
+  rest_ = {inflated_.get(), size};
+  Require(Fills({inflated_.get(), size}, packed, version),
+          "it does not inflate to its stated size");
 }
 
-void Reader::Require(bool condition, const char* fault) {
-  if (condition) return;
+void Reader::Fail(const char* fault) {
   status_.Update(absl::DataLossError(absl::StrCat("is damaged: ", fault)));
   rest_ = {};
 }
@@ -197,7 +181,7 @@ std::uint64_t Reader::Bits() {
     number |= static_cast<std::uint64_t>(byte & 0x7f) << shift;
     if ((byte & 0x80) == 0) return number;
   }
-  Require(false, rest_.empty() ? "it is cut short" : "a number is too long");
+  Fail(rest_.empty() ? "it is cut short" : "a number is too long");
   return 0;
 }
 
@@ -209,16 +193,15 @@ std::int64_t Reader::Number(std::int64_t max) {
 
 int Reader::Signed() { return static_cast<int>(Number(std::numeric_limits<std::uint32_t>::max())); }
 
-std::string Reader::Text(std::size_t max_bytes) {
-  return std::string(Take(Number(static_cast<std::int64_t>(max_bytes))));
+std::string_view Reader::Text(std::size_t max_bytes) {
+  return Take(Number(static_cast<std::int64_t>(max_bytes)));
 }
 
 std::vector<std::string> Reader::Texts(std::size_t max_count, std::size_t max_bytes) {
   const auto count = static_cast<std::size_t>(Number(static_cast<std::int64_t>(max_count)));
   std::vector<std::string> texts;
   texts.reserve(count);
-  while (texts.size() < count)
-    texts.emplace_back(Take(Number(static_cast<std::int64_t>(max_bytes))));
+  while (texts.size() < count) texts.emplace_back(Text(max_bytes));
   return texts;
 }
 

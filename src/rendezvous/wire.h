@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +15,8 @@
 namespace muster::rendezvous {
 
 // Raised only when older releases must not read a record. They skip fields that are appended.
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kPlainVersion = 1;
+inline constexpr int kCompressedVersion = 2;  // Zstandard. 1 is zlib, and is only read.
 
 // Revisions as offsets from the lowest, packed at the width of the largest. Every node of a job
 // receives this list, so its size decides the traffic of a rendezvous.
@@ -46,7 +48,7 @@ class Writer {
   Writer& Revisions(const RevisionList& list);
 
   // The fields so far, as a record of this kind.
-  std::string Frame(char kind) const;
+  std::string Frame(char kind, int version = kPlainVersion) const;
   std::string FrameCompressed(char kind) const;
 
  private:
@@ -57,12 +59,9 @@ class Writer {
 class Reader {
  public:
   // `record` must outlive the Reader.
-  Reader(std::string_view record, char kind);
+  Reader(std::string_view record, char kind, bool compressed);
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
-
-  // For a record made by FrameCompressed. Call it first.
-  void Inflate();
 
   std::uint64_t Bits();
   // The default leaves room for arithmetic on what was read.
@@ -74,18 +73,23 @@ class Reader {
   Enum Choice(Enum last) {
     return static_cast<Enum>(Number(static_cast<std::int64_t>(last)));
   }
-  std::string Text(std::size_t max_bytes);
+  // It lasts as long as the Reader.
+  std::string_view Text(std::size_t max_bytes);
   std::vector<std::string> Texts(std::size_t max_count, std::size_t max_bytes);
   RevisionList Revisions();
 
-  void Require(bool condition, const char* fault);
+  void Require(bool condition, const char* fault) {
+    if (!condition) Fail(fault);
+  }
   const absl::Status& status() const { return status_; }
 
  private:
+  void Inflate(int version);
+  void Fail(const char* fault);
   std::string_view Take(std::uint64_t bytes);
 
   std::string_view rest_;
-  std::string inflated_;
+  std::unique_ptr<char[]> inflated_;
   absl::Status status_;
 };
 

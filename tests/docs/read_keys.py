@@ -4,6 +4,7 @@ Each line of stdin is a key and a value in hex. It fails unless the page account
 every byte, and every key on the page occurs.
 """
 
+import ctypes
 import re
 import sys
 import zlib
@@ -69,14 +70,19 @@ def section(heading):
 
 
 def decode(record, letter):
-    assert record[:4] == b"mu\x01" + letter.encode(), "its header differs"
     assert zlib.crc32(record[:-4]).to_bytes(4, "little") == record[-4:], "its checksum differs"
     title, rows = section(f"`{letter}`")
+    version = b"\x02" if "compressed" in title else b"\x01"
+    assert record[:4] == b"mu" + version + letter.encode(), "its header differs"
     fields = Fields(record[4:-4])
     if "compressed" in title:
-        size, plain = fields.number(), zlib.decompress(fields.take(fields.number()))
-        assert size == len(plain) and not fields.rest, "its compression differs"
-        fields = Fields(plain)
+        size, packed = fields.number(), fields.take(fields.number())
+        plain = ctypes.create_string_buffer(size)
+        filled = ctypes.CDLL("libzstd.so.1").ZSTD_decompress(
+            plain, ctypes.c_size_t(size), packed, ctypes.c_size_t(len(packed))
+        )
+        assert filled == size and not fields.rest, "its compression differs"
+        fields = Fields(plain.raw)
     names = [(name, kind) for names, kind in rows for name in names.split(", ")]
     shown = ", ".join(f"{name}={getattr(fields, kind)()!r}" for name, kind in names)
     assert not fields.rest, "the record has more fields than the page"

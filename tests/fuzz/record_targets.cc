@@ -1,5 +1,6 @@
 // What is found in a store.
 #include <zlib.h>
+#include <zstd.h>
 
 #include <array>
 #include <set>
@@ -27,19 +28,19 @@ constexpr std::size_t kChecksumBytes = 4;
 
 const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
-// A fuzzer cannot guess a checksum or a deflate stream, so an input is a record's kind and its
-// plain fields. In lower case the kind leaves compression to the input, and '=' leaves it
-// everything.
+// A fuzzer cannot guess a checksum or a compressed stream, so an input is a record's kind and its
+// plain fields. In lower case the kind leaves the version and compression to the input, and '='
+// leaves it everything.
 std::string ToRecord(std::string_view input) {
   const auto kind = static_cast<char>(TakeByte(input));
   if (kind == '=') return std::string(input);
   if (kind == 'R' || kind == 'G') {
-    uLongf size = compressBound(input.size());
-    std::string packed(size, '\0');
-    compress(reinterpret_cast<Bytef*>(packed.data()), &size, BytesOf(input), input.size());
-    return Writer().Number(input.size()).Text(packed.substr(0, size)).Frame(kind);
+    std::string packed(ZSTD_compressBound(input.size()), '\0');
+    packed.resize(ZSTD_compress(packed.data(), packed.size(), input.data(), input.size(), 1));
+    return Writer().Number(input.size()).Text(packed).Frame(kind, kCompressedVersion);
   }
-  std::string record = "mu\x01"s + static_cast<char>(kind & ~0x20) + std::string(input);
+  const auto version = static_cast<char>(TakeByte(input));
+  std::string record = "mu"s + version + static_cast<char>(kind & ~0x20) + std::string(input);
   const uLong sum = crc32_z(0, BytesOf(record), record.size());
   for (std::size_t i = 0; i < kChecksumBytes; ++i) record += static_cast<char>(sum >> (8 * i));
   return record;
@@ -48,7 +49,7 @@ std::string ToRecord(std::string_view input) {
 template <class Record>
 std::string ToInput(const Record& record) {
   const std::string bytes = Encode(record);
-  return static_cast<char>(bytes[kHeaderBytes - 1] | 0x20) +
+  return std::string{static_cast<char>(bytes[kHeaderBytes - 1] | 0x20), bytes[kHeaderBytes - 2]} +
          bytes.substr(kHeaderBytes, bytes.size() - kHeaderBytes - kChecksumBytes);
 }
 
@@ -78,8 +79,10 @@ void CheckBounds(const MemberRecord& record) {
 }
 
 void CheckBounds(const Roster& roster) {
-  const std::set names(roster.names.begin(), roster.names.end());
-  MUSTER_PROPERTY(names.size() == roster.values.size() && PeersOf(roster).size() == names.size());
+  std::set<std::string> names;
+  for (const Peer& peer : roster.peers) {
+    MUSTER_PROPERTY(peer.rank == std::ssize(names) && names.insert(peer.name).second);
+  }
 }
 
 // The chair goes through all of them.
@@ -212,7 +215,7 @@ std::vector<Target> RecordTargets() {
       {"records",
        Records,
        {state, member, roster, event, failure, "G\0\2\1x\0"s, "=" + Encode(Note{"note"}),
-        ToInput(Roster{.names = {"a"}, .values = {"v"}}),
+        ToInput(Roster{.peers = {{"a", 0, "v"}}}),
         ToInput(Refusals{{absl::InvalidArgumentError("no"), RevisionList({5, 9})}}),
         ToInput(Attendance{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}})}},
       {"job",

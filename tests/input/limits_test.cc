@@ -1,5 +1,6 @@
 // Each limit just under, just over and at ten times, under a cap on memory and time.
 #include <zlib.h>
+#include <zstd.h>
 
 #include <cstdlib>
 #include <functional>
@@ -170,22 +171,36 @@ std::string DeflatedZeros(std::size_t mebibytes) {
   return packed;
 }
 
+// The same in Zstandard, whose frames can be repeated.
+std::string CompressedZeros(std::size_t mebibytes) {
+  const std::string zeros(kMiB, '\0');
+  std::string frame(kKiB, '\0');
+  frame.resize(ZSTD_compress(frame.data(), frame.size(), zeros.data(), zeros.size(), 1));
+  std::string packed;
+  while (mebibytes-- > 0) packed += frame;
+  return packed;
+}
+
 TEST_F(LargeJob, AStoredRosterIsNotInflatedPastTheLimit) {
   Sync({"a"});
   const std::string key = kJobPrefix + "roster/0000000000000000001";
-  const auto status_with = [&](std::size_t stated, const std::string& packed) {
-    store().Put(key, rendezvous::Writer().Number(stated).Text(packed).Frame('R')).value();
-    return GetJobStatus(store(), "job");
-  };
-  const std::string bomb = DeflatedZeros(640);
-  const Cap cap(96);
   const std::string damaged = key + "\" is damaged: it ";
-  for (const std::size_t stated : OverAndTenTimes(64 * kMiB)) {
-    EXPECT_THAT(status_with(stated, bomb),
-                FailsAs(absl::IsDataLoss, damaged + "would inflate past its limit of 64 MiB"));
+  const std::map<int, std::string> bombs{{1, DeflatedZeros(640)}, {2, CompressedZeros(640)}};
+  const Cap cap(96);
+  for (const auto& [version, bomb] : bombs) {
+    const auto status_with = [&, version = version](std::size_t stated, const std::string& packed) {
+      store()
+          .Put(key, rendezvous::Writer().Number(stated).Text(packed).Frame('R', version))
+          .value();
+      return GetJobStatus(store(), "job");
+    };
+    for (const std::size_t stated : OverAndTenTimes(64 * kMiB)) {
+      EXPECT_THAT(status_with(stated, bomb),
+                  FailsAs(absl::IsDataLoss, damaged + "would inflate past its limit of 64 MiB"));
+    }
+    EXPECT_THAT(status_with(64 * kMiB, bomb), FailsAs(absl::IsDataLoss, damaged + "does not"));
+    EXPECT_THAT(status_with(64 * kMiB, "x"), FailsAs(absl::IsDataLoss, damaged + "does not"));
   }
-  EXPECT_THAT(status_with(64 * kMiB, bomb), FailsAs(absl::IsDataLoss, damaged + "does not"));
-  EXPECT_THAT(status_with(64 * kMiB, "x"), FailsAs(absl::IsDataLoss, damaged + "cannot"));
 }
 
 TEST(CommandLimits, ARequestsLimitCanBeSet) {

@@ -46,7 +46,8 @@ TEST_P(Foreign, ARosterThatDoesNotFitItsRoundIsNoAnswer) {
   SetSize(2);
   Sync({"a", "b"});
   const auto status_with = [&](const Names& names) {
-    const rendezvous::Roster roster{.names = names, .values = names};
+    rendezvous::Roster roster;
+    for (const std::string& name : names) roster.peers.push_back({name});
     store().Put(kJobPrefix + RosterKey(1), Encode(roster)).value();
     return GetJobStatus(store(), "job");
   };

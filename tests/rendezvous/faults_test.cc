@@ -281,6 +281,50 @@ TEST_F(Simulated, LostRepliesChangeNoAnswer) {
   EXPECT_EQ(Status().events.size(), 5);
 }
 
+TEST_F(Simulated, AJobOpensThoughItsFirstNodeNeverGetsTo) {
+  SetSize(2);
+  AddApart("first").Inject(
+      Fault::kLoseRequest,
+      {.kind = RequestKind::kWrite, .count = 1'000, .skip = 1, .silent = true});
+  node("first").Start({.call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
+  ASSERT_THAT(Keys(), ElementsAre("m/first", "n"));
+  Add("second").Start({.call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(2), IsOk());
+  sim_.Advance(1050ms);
+  EXPECT_THAT(Await({"first", "second"}), ElementsAre("first", "second"));
+}
+
+// A newcomer's first write asks for round 1 before it has seen the job. Here its reply is lost.
+class UnseenJob : public Simulated {
+ protected:
+  UnseenJob() {
+    SetSize(2);
+    Add("a").Start({.rank_only = true, .call = {.timeout = kForever}});
+    AwaitWaiting({"a"});
+    AddApart("b").Inject(Fault::kLoseReply, {.kind = RequestKind::kWrite, .silent = true});
+    node("b").Start({.call = {.timeout = kForever}});
+    node("a").Await();
+  }
+  const Round& RoundOfB() {
+    Pump([&] { return !node("b").waiting(); });
+    return node("b").Await();
+  }
+};
+
+TEST_F(UnseenJob, TheRoundThatItWasSealedIntoIsItsRound) {
+  EXPECT_THAT(NamesOf(RoundOfB().peers), ElementsAre("a", "b"));
+  EXPECT_EQ(node("b").round.generation, 1);
+  EXPECT_TRUE(Running("a"));
+}
+
+TEST_F(UnseenJob, ARunThatEndedMeanwhileIsItsRun) {
+  ASSERT_THAT(StopJob(store(), "job"), IsOk());
+  EXPECT_EQ(RoundOfB().generation, 1);
+  EXPECT_EQ(node("b").NextChange().reason, Reason::kJobEnded);
+  EXPECT_THAT(node("b").Start().Result(), FailsAs(IsJobEnded, "failed"));
+}
+
 TEST_F(Simulated, AJobFormsAnewAfterAResetAndGenerationsGoOn) {
   SetSize(2);
   Form({"a", "b"});

@@ -44,7 +44,7 @@ class Codec : public ::testing::Test {
       Writer out;
       for (int field = 0; field < 24; ++field)
         out.Number(random() >> random() % 64 >> 62 * (i % 2));
-      const absl::Status status = Read<Record>(out.Frame(bytes[3])).status();
+      const absl::Status status = Read<Record>(out.Frame(bytes[3], bytes[2])).status();
       EXPECT_TRUE(status.ok() || absl::IsDataLoss(status)) << status;
     }
   }
@@ -67,7 +67,7 @@ const State kState{.lineage = 9,
 TEST_F(Codec, EveryRecordSurvivesAndDamageIsFound) {
   CheckRecord(kState);
   CheckRecord(MemberRecord{.incarnation = ~0ULL, .settings = {1, 2}, .rank = 1, .value = "v"});
-  CheckRecord(Roster{.read_at = 7, .names = {"a", "b"}, .values = {"", "\xff"}});
+  CheckRecord(Roster{.read_at = 7, .peers = {{"a", 0, ""}, {"b", 1, "\xff"}}});
   CheckRecord(Refusals{{absl::InvalidArgumentError("no"), RevisionList({5})}});
   CheckRecord(Attendance{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}});
   CheckRecord(LogEntry{1, {.time = std::chrono::system_clock::now(), .kind = "round"}});
@@ -91,9 +91,22 @@ TEST_F(Codec, SkipsFieldsThatALaterReleaseAppends) {
   EXPECT_EQ(Read<Note>(Writer().Text("note").Number(7).Frame('N')).value().message, "note");
 }
 
+TEST_F(Codec, EachKindHasItsOwnNewestVersion) {
+  EXPECT_THAT(Read<Note>(Writer().Text("").Frame('N', 2)).status().ToString(),
+              HasSubstr("reads only up to 1: upgrade"));
+  EXPECT_THAT(Read<Roster>(Writer().Frame('R', 3)).status().ToString(),
+              HasSubstr("reads only up to 2: upgrade"));
+}
+
+TEST_F(Codec, LargeValuesThatAreAlikePackAsOne) {
+  std::mt19937 random(1);
+  std::string value(60'000, ' ');
+  for (char& byte : value) byte = static_cast<char>(random());
+  EXPECT_LT(Encode(Gathered{.values = std::vector(64, value)}).size(), 2 * value.size());
+}
+
 TEST_F(Codec, RefusesARosterThatInflatesPastItsLimit) {
-  const Roster huge{.names = std::vector<std::string>(1100, "n"),
-                    .values = std::vector(1100, std::string(64 << 10, 'v'))};
+  const Roster huge{.peers = std::vector(1100, Peer{"n", 0, std::string(64 << 10, 'v')})};
   EXPECT_THAT(Read<Roster>(Encode(huge)).status().ToString(), HasSubstr("past its limit"));
 }
 

@@ -182,9 +182,10 @@ class Launcher {
     SyncOptions options{.value = absl::StrCat(++world_.syncs), .rank_only = world_.Below(3) == 0};
     if (!world_.calm && world_.Below(8) == 0) options.call.timeout = world_.UpTo(3s);
     if (world_.Below(4) == 0) options.on_progress = [](const Progress& /*progress*/) {};
-    step_ = node_.Sync(options, [this, value = options.value](const absl::StatusOr<Round>& round) {
-      if (round.ok()) return Work(*round, value);
-      const absl::Status& why = round.status();
+    step_ = node_.Sync(options, [this, value = options.value](
+                                    const absl::StatusOr<rendezvous::PackedRound>& packed) {
+      if (packed.ok()) return Work(Unpack(node_.client(), *packed).value(), value);
+      const absl::Status& why = packed.status();
       if (IsJobEnded(why)) return Leave();
       retired_ = IsSuperseded(why);
       if (retired_) return;
