@@ -30,6 +30,8 @@ add_library(muster STATIC)
 add_library(muster::muster ALIAS muster)
 muster_configure_target(muster)
 set_target_properties(muster PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+# Or position-independent code could not inline a call to a function in its own file.
+target_compile_options(muster PRIVATE -fno-semantic-interposition)
 target_compile_definitions(muster PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 target_include_directories(muster
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -76,6 +76,18 @@ absl::StatusOr<HostPort> ParseHostPort(std::string_view text, const PortRule& ru
   return HostPort{std::string(*host), port};
 }
 
+absl::StatusOr<std::shared_ptr<addrinfo>> LookUp(const HostPort& where, int flags) {
+  addrinfo hints{};
+  hints.ai_flags = flags | AI_NUMERICSERV;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* list = nullptr;
+  const int error =
+      getaddrinfo(where.host.c_str(), std::to_string(where.port).c_str(), &hints, &list);
+  if (error == 0) return std::shared_ptr<addrinfo>(list, freeaddrinfo);
+  return absl::UnavailableError(
+      absl::StrCat("cannot resolve ", Quote(where.host), ": ", gai_strerror(error)));
+}
+
 bool IsIpv4(std::string_view host) { return IsAddress(AF_INET, host); }
 
 bool IsIpv6(std::string_view host) {

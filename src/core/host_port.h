@@ -1,6 +1,9 @@
 // "host:port", wherever people type it or other tools store it.
 #pragma once
 
+#include <netdb.h>
+
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +27,9 @@ struct PortRule {
 // "host:port" or "[v6]:port". It looks nothing up. The error is a reason, such as "it has no port",
 // for the caller to say what `text` was meant to be.
 absl::StatusOr<HostPort> ParseHostPort(std::string_view text, const PortRule& rule = {});
+
+// A list of at least one TCP address, or Unavailable. It may block, and cannot be interrupted.
+absl::StatusOr<std::shared_ptr<addrinfo>> LookUp(const HostPort& where, int flags = 0);
 
 // Four decimal numbers, and none of the short or octal forms that a resolver would also take.
 bool IsIpv4(std::string_view host);

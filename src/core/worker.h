@@ -4,7 +4,9 @@
 #include <csignal>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "core/loop.h"
 
@@ -23,8 +25,32 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+// getpid, without its system call.
+pid_t OwnPid();
+
 // A named thread with all signals blocked. `name` is a literal of at most 15 characters.
 std::thread StartThread(const char* name, Task body);
+
+// For `work` that cannot be interrupted: its thread is left to end by itself. `done` runs there,
+// unless this is cancelled first. Cancelling waits for a running `done`, and never for `work`.
+template <class T, class Work>
+Pending RunAside(const char* name, Work work, Done<T> done) {
+  struct Asker {
+    std::mutex mutex;
+    Done<T> done;
+  };
+  const auto asker = std::make_shared<Asker>();
+  asker->done = std::move(done);
+  StartThread(name, [asker, work = std::move(work)] {
+    absl::StatusOr<T> result = work();
+    const std::lock_guard lock(asker->mutex);
+    if (asker->done) std::exchange(asker->done, nullptr)(std::move(result));
+  }).detach();
+  return Pending([asker] {
+    const std::lock_guard lock(asker->mutex);
+    asker->done = nullptr;
+  });
+}
 
 // Runs tasks in order, and destroys them, on a thread that starts with the first. Thread-safe.
 class Worker {

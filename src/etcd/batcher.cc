@@ -1,6 +1,7 @@
 #include "etcd/batcher.h"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -25,7 +26,9 @@ class Batcher::Put final : public core::Write {
   Put(Batcher& batcher, Op op)
       : batcher_(batcher),
         op_(std::move(op)),
-        place_(batcher.queue_.insert(batcher.queue_.end(), this)) {}
+        turn_(batcher.by_key_.emplace(op_.range.first(), this)) {
+    if (turn_ == batcher.by_key_.begin() || std::prev(turn_)->first != turn_->first) Enqueue();
+  }
   ~Put() override { batcher_.Remove(*this); }
 
   core::Pending Try(const core::Attempt& attempt, core::Reply<TxnResult> reply) override {
@@ -54,6 +57,8 @@ class Batcher::Put final : public core::Write {
  private:
   friend Batcher;
 
+  void Enqueue() { place_ = batcher_.queue_.insert(batcher_.queue_.end(), this); }
+
   // Waiting for an attempt, rather than pausing or done.
   bool ready() const { return reply_ && !outcome_; }
 
@@ -73,7 +78,8 @@ class Batcher::Put final : public core::Write {
 
   Batcher& batcher_;
   const Op op_;
-  const std::list<Put*>::iterator place_;
+  const ByKey::iterator turn_;
+  std::optional<std::list<Put*>::iterator> place_;  // Unset while it is not its key's first.
   core::Attempt attempt_;
   core::Reply<TxnResult> reply_;
   std::optional<Outcome<TxnResult>> outcome_;
@@ -93,7 +99,11 @@ std::unique_ptr<core::Write> Batcher::NewPut(Op put) {
 }
 
 void Batcher::Remove(Put& put) {
-  queue_.erase(put.place_);
+  const auto next = by_key_.erase(put.turn_);
+  if (put.place_) {
+    queue_.erase(*put.place_);
+    if (next != by_key_.end() && next->first == put.op_.range.first()) next->second->Enqueue();
+  }
   if (Batch* batch = put.batch_) {
     std::vector<Put*>& members = batch->members;
     std::replace(members.begin(), members.end(), &put, static_cast<Put*>(nullptr));
@@ -130,15 +140,15 @@ void Batcher::Advance() {
 std::vector<Batcher::Put*> Batcher::Choose() const {
   // Busy callers so fall into three groups: etcd has two while the third is being answered.
   std::size_t most = std::clamp((queue_.size() + 2) / 3, kWorthwhile, kMaxPuts);
-  absl::flat_hash_set<std::string_view> keys;
+  absl::flat_hash_set<std::string_view> abandoned;
   for (const Batch& batch : batches_) {
-    keys.insert(batch.abandoned_keys.begin(), batch.abandoned_keys.end());
+    abandoned.insert(batch.abandoned_keys.begin(), batch.abandoned_keys.end());
   }
   std::vector<Put*> chosen;
   std::size_t bytes = 0;
   for (Put* put : queue_) {
     const Op& op = put->op_;
-    if (!keys.insert(op.range.first()).second || put->batch_ != nullptr || !put->ready()) continue;
+    if (put->batch_ != nullptr || !put->ready() || abandoned.contains(op.range.first())) continue;
     if (!chosen.empty() && put->attempt_.timeout != chosen.front()->attempt_.timeout) continue;
     bytes += op.range.first().size() + op.value.size();
     if (!chosen.empty() && (chosen.size() >= put->most_ || bytes > max_bytes_)) break;

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/backend.h"
@@ -28,6 +30,7 @@ class Batcher {
 
  private:
   class Put;
+  using ByKey = std::multimap<std::string_view, Put*>;
 
   struct Batch {
     std::vector<Put*> members;  // Null for one that was abandoned.
@@ -47,7 +50,8 @@ class Batcher {
   Caller& caller_;
   Receipts& receipts_;
   const std::size_t max_bytes_;
-  std::list<Put*> queue_;  // Every unfinished put, in the order of their calls.
+  ByKey by_key_;  // Every unfinished put. Those of one key are in the order of their calls.
+  std::list<Put*> queue_;  // The first of each key, in the order that they became so.
   std::array<Batch, 2> batches_;
   core::Pending next_;
 };

@@ -21,6 +21,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/host_port.h"
 #include "core/text.h"
 #include "core/worker.h"
 
@@ -85,14 +86,12 @@ class Socket {
   Addresses Resolve(const Endpoint& endpoint) const {
     std::promise<Addresses> promise;
     std::future<Addresses> answer = promise.get_future();
-    core::StartThread("muster-resolve", [endpoint, promise = std::move(promise)]() mutable {
-      addrinfo hints{};
-      hints.ai_socktype = SOCK_STREAM;
-      addrinfo* found = nullptr;
-      const std::string port = std::to_string(endpoint.port);
-      const bool ok = getaddrinfo(endpoint.host.c_str(), port.c_str(), &hints, &found) == 0;
-      promise.set_value(ok ? Addresses(found, freeaddrinfo) : nullptr);
-    }).detach();
+    const core::Pending lookup = core::RunAside<Addresses>(
+        "muster-resolve",
+        [where = core::HostPort{endpoint.host, endpoint.port}] { return core::LookUp(where); },
+        [promise = std::move(promise)](const absl::StatusOr<Addresses>& found) mutable {
+          promise.set_value(found.value_or(nullptr));
+        });
     while (!abandoned_ && std::chrono::steady_clock::now() < deadline_) {
       if (answer.wait_for(Duration(kSliceMillis)) == std::future_status::ready) return answer.get();
     }

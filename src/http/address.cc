@@ -59,22 +59,13 @@ std::string DefaultRouteInterface() {
   return "";
 }
 
-absl::StatusOr<std::vector<Address>> LookUp(const HostPort& where, int flags) {
-  addrinfo hints{};
-  hints.ai_flags = flags | AI_NUMERICSERV;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* list = nullptr;
-  const int error =
-      getaddrinfo(where.host.c_str(), std::to_string(where.port).c_str(), &hints, &list);
-  if (error != 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot resolve ", core::Quote(where.host), ": ", gai_strerror(error)));
-  }
+absl::StatusOr<std::vector<Address>> AddressesOf(const HostPort& where, int flags) {
+  const auto list = core::LookUp(where, flags);
+  if (!list.ok()) return list.status();
   std::vector<Address> addresses;
-  for (const addrinfo* next = list; next != nullptr; next = next->ai_next) {
+  for (const addrinfo* next = list->get(); next != nullptr; next = next->ai_next) {
     addresses.push_back(Copy(*next->ai_addr));
   }
-  freeaddrinfo(list);
   return addresses;
 }
 
@@ -121,12 +112,12 @@ Address LocalEndOf(const Socket& socket) {
 }
 
 std::optional<Address> ParseNumeric(const HostPort& where) {
-  const auto addresses = LookUp(where, AI_NUMERICHOST);
+  const auto addresses = AddressesOf(where, AI_NUMERICHOST);
   return addresses.ok() ? std::optional(addresses->front()) : std::nullopt;
 }
 
 absl::StatusOr<std::vector<Address>> Resolve(const HostPort& where) {
-  auto addresses = LookUp(where, 0);
+  auto addresses = AddressesOf(where, 0);
   if (!addresses.ok()) return addresses;
   const auto place = [](const Address& address) {
     return std::tuple(address.IsLoopback(), address.storage.ss_family, address.Numeric().host);

@@ -5,7 +5,6 @@
 #include <cerrno>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -119,22 +118,8 @@ bool Answers(const Address& local) {
 }
 
 core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done) {
-  struct Asker {
-    std::mutex mutex;
-    Done<std::vector<Address>> done;
-  };
-  const auto asker = std::make_shared<Asker>();
-  asker->done = std::move(done);
-  // getaddrinfo cannot be interrupted, so the thread is left to end by itself.
-  core::StartThread("muster-resolve", [asker, where] {
-    auto addresses = Resolve(where);
-    const std::lock_guard lock(asker->mutex);
-    if (asker->done) std::exchange(asker->done, nullptr)(std::move(addresses));
-  }).detach();
-  return core::Pending([asker] {
-    const std::lock_guard lock(asker->mutex);
-    asker->done = nullptr;
-  });
+  return core::RunAside(
+      "muster-resolve", [where] { return Resolve(where); }, std::move(done));
 }
 
 absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,

@@ -16,8 +16,7 @@ core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done);
 // Whether something accepts a connection at an address of this machine. It blocks, but briefly.
 bool Answers(const Address& local);
 
-// As Resolve, on a thread of its own, which `done` runs on unless this is cancelled first.
-// Cancelling waits for a running `done`, and never for the name server.
+// As Resolve, by core::RunAside.
 core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done);
 
 // As Resolve, but it ends at the deadline (Unavailable) or at a stop.

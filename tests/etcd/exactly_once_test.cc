@@ -349,6 +349,27 @@ TEST_F(Batching, AStoppedPutIsNotSentAgainWithItsBatch) {
   batching_.Close();
 }
 
+TEST_F(Batching, AStoppedPutLetsNoLaterOneOfItsKeyOvertake) {
+  Must(batching_.Put("k", "0"));
+  const std::stop_source stop;
+  Recorder<absl::Status> results;
+  const auto record = [&](const auto& result) { results.Add(result.status()); };
+  relay_.HoldNextRequest("held");
+  batching_.PutAsync("k", "held", {}, record);
+  batching_.PutAsync("k", "stopped", {.call = {.stop = stop.get_token()}}, record);
+  batching_.PutAsync("k", "last", {}, record);
+  ASSERT_TRUE(Eventually([&] { return relay_.stats().requests_held == 1; }));
+  stop.request_stop();
+  ASSERT_TRUE(results.WaitForSize(1));
+  EXPECT_FALSE(IsOutcomeUnknown(results.items()[0]));
+  relay_.CutConnections();
+  ASSERT_TRUE(results.WaitForSize(3));
+  const KeyValue kv = Must(direct_.Get("k")).kv.value();
+  EXPECT_EQ(kv.value, "last");
+  EXPECT_EQ(kv.version, 3);
+  batching_.Close();
+}
+
 TEST_F(Batching, PutsOfOneKeyKeepTheirOrderAndAnErrorStaysWithItsPut) {
   const auto results =
       PutAll({Op::Put("first", ""), Op::Put("k", "1"), Op::Put("k", "2"),

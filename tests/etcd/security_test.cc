@@ -43,6 +43,8 @@ TEST(Tls, WorksAndEachMistakeHasItsOwnMessage) {
               HasSubstr("not signed by the CA"));
   EXPECT_THAT(ImmediateError("https://" + endpoint, {}), HasSubstr("not signed by the CA"));
   EXPECT_THAT(ImmediateError(endpoint, {}), HasSubstr("expects TLS"));
+  EXPECT_THAT(ImmediateError("localhost" + endpoint.substr(endpoint.find(':')), {}),
+              HasSubstr("expects TLS"));
   EXPECT_THAT(ImmediateError(endpoint, {.tls = TlsOptions{files.ca, "", "", "other.test"}}),
               HasSubstr("not for \"other.test\""));
   const EtcdCluster second({.tls = true});

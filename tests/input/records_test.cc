@@ -62,6 +62,22 @@ TEST_P(Foreign, ARosterThatDoesNotFitItsRoundIsNoAnswer) {
   EXPECT_THAT(GetJobStatus(store(), "job"), NamesDamaged(RosterKey(1), "it is missing"));
 }
 
+TEST_P(Foreign, AnOverwrittenRosterGivesNoPeers) {
+  const Round& round = Add("a").Start({.rank_only = true}).Await();
+  const rendezvous::Roster other{.peers = {{"a", 0, "another value"}}};
+  ASSERT_THAT(store().Put(kJobPrefix + RosterKey(1), Encode(other)), IsOk());
+  EXPECT_THAT(node("a").master.GetPeers(round), NamesDamaged(RosterKey(1), "it was overwritten"));
+}
+
+TEST_P(Foreign, AnAllGatherOfAnotherSizeIsNoAnswer) {
+  SetSize(2);
+  Sync({"a", "b"});
+  const std::string key = rendezvous::DataPrefix(1) + "g/x/0/out";
+  ASSERT_THAT(store().Put(kJobPrefix + key, Encode(rendezvous::Gathered{.values = {"v"}})), IsOk());
+  EXPECT_THAT(node("b").master.AllGather(node("b").round, "x", "v", kPatient),
+              NamesDamaged(key, "it is another round's"));
+}
+
 TEST_P(Foreign, AStrayMarkDoesNotCompleteAJob) {
   Sync({"a"});
   for (const std::string key : {"m-done/1", "m-done/00", "m-done/-0", "m-done/x"}) {
