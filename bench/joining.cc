@@ -35,6 +35,7 @@ struct Trial {
   int connections;
   Duration spread{};  // Over which the nodes arrive.
   bool embedded = false;
+  bool reused = false;  // The job id has had a run before.
 };
 
 // Values as Paddle's are: alike in form, with a random name and ports.
@@ -101,6 +102,11 @@ class Bench {
     for (int i = 0; i < trial.connections; ++i) {
       stores.push_back(Connect(trial.embedded ? "http://" + port_.address() : etcd_.url()).value());
       stores.back().Get("connect").value();
+    }
+    if (trial.reused) {
+      Master earlier = Master::Create(stores.front(), {.job = job}).value();
+      earlier.Finish(earlier.SyncPeers().value()).value();
+      earlier.Leave().IgnoreError();
     }
     const auto count = static_cast<std::size_t>(trial.nodes);
     std::vector<std::optional<Master>> masters(count);
@@ -208,8 +214,11 @@ int main(int argc, char** argv) {
       /*header=*/true);
 
   const Trial full{kWithRosters, 1'024, 1'024};
-  const auto burst = bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full)}, 7);
+  const Trial again{.protocol = kWithRosters, .nodes = 1'024, .connections = 1'024, .reused = true};
+  const auto burst =
+      bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full), again, embedded(again)}, 7);
   row("1,024 at once, with rosters", burst[0], &burst[2]);
+  row("The same under a job id that has run before", burst[3], &burst[4]);
   row("The same by Paddle's loop", burst[1]);
 
   const Trial slow{kWithRosters, 256, 256, 5s}, slow_ranks{kRankOnly, 256, 256, 5s};

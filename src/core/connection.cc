@@ -1,5 +1,7 @@
 #include "core/connection.h"
 
+#include <unistd.h>
+
 #include <optional>
 #include <stop_token>
 #include <utility>
@@ -46,7 +48,7 @@ std::shared_ptr<Connection> Connection::Create(std::shared_ptr<Loop> loop,
 }
 
 Connection::Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend)
-    : pid_(OwnPid()), loop_(std::move(loop)), backend_(std::move(backend)) {}
+    : pid_(getpid()), loop_(std::move(loop)), backend_(std::move(backend)) {}
 
 Connection::~Connection() {
   loop_->Run([this] { EndCalls(); });
@@ -57,7 +59,7 @@ Connection::~Connection() {
   loop_->Run([this] { backend_.reset(); });
 }
 
-bool Connection::forked() const { return OwnPid() != pid_; }
+bool Connection::forked() const { return getpid() != pid_; }
 
 void Connection::Close() {
   if (forked()) return;

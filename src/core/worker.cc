@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -53,13 +52,6 @@ SignalsBlocked::SignalsBlocked() {
 }
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-pid_t OwnPid() {
-  static std::atomic<pid_t> known{0};
-  static const bool followed = pthread_atfork(nullptr, nullptr, [] { known = 0; }) == 0;
-  if (known == 0 || !followed) known = getpid();
-  return known;
-}
 
 std::thread StartThread(const char* name, Task body) {
   const SignalsBlocked blocked;

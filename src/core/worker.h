@@ -25,9 +25,6 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
-// getpid, without its system call.
-pid_t OwnPid();
-
 // A named thread with all signals blocked. `name` is a literal of at most 15 characters.
 std::thread StartThread(const char* name, Task body);
 

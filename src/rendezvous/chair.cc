@@ -38,6 +38,11 @@ Chair::Chair(const core::Client& client, const MasterOptions& options, const Boa
   OnBoard();
 }
 
+Chair::~Chair() {
+  if (spare_lease_ == LeaseId::kNone || spare_sent_) return;
+  client_.RevokeInBackground(spare_lease_, {.timeout = options_.heartbeat_ttl});
+}
+
 void Chair::OnBoard() {
   if (std::exchange(state_seen_, board_.state.revision) != board_.state.revision) {
     since_ = client_.loop().Now();
@@ -297,13 +302,18 @@ void Chair::Write(Txn txn) {
   const LeaseId old_lease = board_.state.lease;
   const bool moves = spare_lease_ != LeaseId::kNone && txn.then.front().lease == spare_lease_;
   txn.when.push_back(Condition::ModifiedAt(kChairKey, board_.chair_revision));
-  if (board_.chair_revision == 0) txn.then.push_back(TakeChair(options_.name, lease_));
+  const bool founds = board_.chair_revision == 0;
+  spare_sent_ = moves;
+  if (founds) txn.then.push_back(TakeChair(options_.name, lease_));
   txn.otherwise = {Op::Read(KeyRange::Key(kStateKey), {.keys_only = true})};
   request_ = client_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
-      [this, old_lease, moves,
+      [this, old_lease, moves, founds,
        generation = board_.state.next_generation()](const absl::StatusOr<TxnResult>& result) {
         request_.Cancel();
+        spare_sent_ = false;
+        // The guard held, so nothing is on the spare lease. The one that is gone is this node's.
+        if (founds && IsLeaseLost(result.status())) return Fail(result.status());
         const LeaseId new_lease = std::exchange(spare_lease_, LeaseId::kNone);
         if (IsLeaseLost(result.status())) {
           // The job's lease ran out, before or after it was first used.

@@ -21,6 +21,9 @@ class Chair {
   // takes it. `on_failure` may not destroy the Chair.
   Chair(const core::Client& client, const MasterOptions& options, const Board& board, LeaseId lease,
         Revision joined, FailureHandler on_failure);
+  Chair(const Chair&) = delete;
+  Chair& operator=(const Chair&) = delete;
+  ~Chair();
 
   void OnBoard();
 
@@ -66,6 +69,7 @@ class Chair {
   bool attendance_stale_ = false;
   LeaseId kept_lease_ = LeaseId::kNone;
   LeaseId spare_lease_ = LeaseId::kNone;  // Granted for a retention that is yet to apply.
+  bool spare_sent_ = false;               // A write may put keys on it.
   LeaseId old_lease_ = LeaseId::kNone;    // Of the retention before.
   std::int64_t old_lease_until_ = 0;      // It holds the rosters of the generations below this.
   // Whether a write applies or its guard fails, the board changes. Until then there is no news.

@@ -256,6 +256,9 @@ class Operator {
   }
 
  private:
+  static constexpr Duration kLookGap{100};
+  static constexpr int kMostLooks = 20;
+
   // It decodes the state alone, so that no other record can keep an operator from acting.
   void Look() {
     step_ = ReadKeys(
@@ -265,7 +268,12 @@ class Operator {
         budget_.Rest(), [this](const absl::StatusOr<TxnResult>& found) {
           if (!found.ok()) return Finish(found.status());
           const std::vector<OpResult>& reads = found->results;
-          if (reads[0].kvs.empty()) return Finish(NoSuchJob(job_));
+          if (reads[0].kvs.empty()) {
+            // Nodes have come, so one of them is about to open it.
+            if (reads[1].count == 0 || ++looks_ > kMostLooks) return Finish(NoSuchJob(job_));
+            step_ = client_.loop().After(kLookGap, [this] { Look(); });
+            return;
+          }
           const absl::StatusOr<State> state = Decode<State>(client_, reads[0].kvs[0]);
           if (!state.ok()) return Finish(state.status());
           const auto finished = std::count_if(
@@ -323,6 +331,7 @@ class Operator {
 
   core::Client client_;
   Budget budget_;
+  int looks_ = 0;
   std::string job_;
   Intervention intervention_;
   std::string reason_;

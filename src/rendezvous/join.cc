@@ -71,7 +71,7 @@ void Join::OnNews() {
 
 void Join::StartOver() {
   if (closing_) return;
-  applied_ = false;
+  applied_ = ask_again_ = false;
   seat_ = nullptr;
   states_.clear();
   request_ = node_.client_.loop().After(kStartOverPause, [this] {
@@ -82,6 +82,7 @@ void Join::StartOver() {
 
 void Join::Advance() {
   if (request_ || seat_ != nullptr || !presence().ready()) return;
+  if (ask_again_) return ApplyUnseen();
   const Board& board = presence().board();
   const Presence::Entry& entry = presence().entry();
   const bool outdated = board.state.next_generation() > entry.generation;
@@ -91,7 +92,9 @@ void Join::Advance() {
     });
     // The seal may have fallen into a gap in the watch. Its roster is kept for this node.
     if (sealed == states_.end()) return FetchRoster(entry.generation);
-    if (const std::optional<int> rank = sealed->seats.Find(entry.revision)) {
+    // A seal from before the record may have been copied, with another store's revisions in it.
+    const std::optional<int> rank = sealed->seats.Find(entry.revision);
+    if (rank && sealed->revision > entry.revision) {
       WarnOfOtherBudget(node_.options_, *sealed);
       Sit(*sealed, *rank, sealed->seats.size());
       const bool watched = board.roster && board.roster->mod_revision == sealed->revision;
@@ -139,8 +142,8 @@ bool Join::IsOwn(const KeyValue& kv, const std::string& value) const {
   return kv.value == value && kv.lease == presence().lease();
 }
 
-// Most nodes come to a new job's first round, so one request asks for that and reads the board. A
-// state that has been written once at most is of run 1, so it is as if the node had found none.
+// Most nodes come to a new job's first round, so one request asks for that and reads the board. If
+// the guess is wrong after all, the record is merely outdated.
 void Join::ApplyUnseen() {
   const State none;
   const MemberRecord record = RecordFor(none.run, none.generation);
@@ -154,15 +157,18 @@ void Join::ApplyUnseen() {
   txn.otherwise.push_back(txn.then.back());
   request_ = node_.persistent_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
-      [this, record, value](absl::StatusOr<TxnResult> result) {
+      [this, record, value, followed = presence().ready()](absl::StatusOr<TxnResult> result) {
         request_.Cancel();
         if (!result.ok()) return presence().Break(result.status());
+        // A watch that broke before it had a board cannot tell whether this is still the same
+        // store.
+        ask_again_ = !followed && !presence().awaits_board();
+        if (ask_again_) return OnNews();
         ListResult board{.kvs = std::move(result->results.back().kvs),
                          .revision = result->revision};
         result->results.pop_back();
         const std::vector<KeyValue>& held = result->results[0].kvs;
         if (result->succeeded || (!held.empty() && IsOwn(held[0], value))) {
-          node_.run_ = record.run;
           Enter(record, result->succeeded ? result->revision : held[0].mod_revision, *result);
         }
         presence().TakeBoard(std::move(board));
@@ -239,7 +245,7 @@ void Join::Enter(const MemberRecord& record, Revision revision, const TxnResult&
     const std::vector<KeyValue>& drawn = result.results.back().kvs;
     ticket = drawn.empty() ? 1 : drawn[0].version;
   }
-  presence().set_entry({revision, record.generation, ticket});
+  presence().set_entry({revision, record.run, record.generation, ticket});
   applied_ = node_.has_held_name_ = true;
   node_.held_name_at_ = revision;
 }
@@ -279,7 +285,8 @@ void Join::OnRoster(const std::shared_ptr<const KeyValue>& kv) {
   if (seat_ != nullptr) {
     node_.EndRound({.reason = Change::Reason::kLeaseLost, .message = "the roster is gone"});
     seat_ = nullptr;
-  } else if (presence().entry().revision <= roster->read_at) {
+  } else if (const Revision joined = presence().entry().revision;
+             kv && joined < kv->mod_revision && joined <= roster->read_at) {
     // The record under this name at read_at was this node's, unless a newer node had replaced it.
     for (const Peer& peer : roster->peers) {
       if (peer.name == node_.options_.name) return Confirm(kv, *roster, peer.rank);
@@ -302,8 +309,12 @@ void Join::Confirm(const std::shared_ptr<const KeyValue>& kv, const Roster& rost
                                 passed_over_ = true;
                                 return OnNews();
                               }
+                              // A node that asked unseen may have first seen the job when this run
+                              // was over.
+                              node_.run_ = entry.run;
+                              node_.FollowRun(presence().board().state);
                               Sit({.lineage = node_.lineage_,
-                                   .run = node_.run_,
+                                   .run = entry.run,
                                    .generation = entry.generation,
                                    .phase = Phase::kSealed,
                                    .restarts = restarts,

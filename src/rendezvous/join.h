@@ -63,6 +63,7 @@ class Join {
 
   bool applied_ = false;
   bool passed_over_ = false;  // The round that the record asks for was sealed without it.
+  bool ask_again_ = false;    // ApplyUnseen's reply could not be used.
   bool closing_ = false;
   std::vector<State> states_;  // Those seen since the record was sent, in order.
   std::shared_ptr<Seat> seat_;

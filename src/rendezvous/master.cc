@@ -86,7 +86,7 @@ absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
       },
       core::Blocking::kRequest);
   if (!packed.ok()) return packed.status();
-  absl::StatusOr<Round> round = Unpack(impl_->node->client(), *packed);
+  absl::StatusOr<Round> round = impl_->node->Unpack(*packed);
   if (!round.ok()) Leave({.timeout = rendezvous::kAfterword}).IgnoreError();
   return round;
 }

@@ -28,18 +28,6 @@ Reason ReasonFor(const absl::Status& broken) {
 
 }  // namespace
 
-absl::StatusOr<Round> Unpack(const core::Client& client, const PackedRound& packed) {
-  Round round = packed.round;
-  if (!packed.roster) return round;
-  absl::StatusOr<Roster> roster = Decode<Roster>(client, *packed.roster);
-  if (!roster.ok()) return roster.status();
-  if (std::ssize(roster->peers) != round.size) {
-    return Damaged(client, packed.roster->key, "it is another round's");
-  }
-  round.peers = std::move(roster->peers);
-  return round;
-}
-
 Node::Node(const core::Client& client, MasterOptions options)
     : client_(InJob(client, options.job)),
       persistent_(client_.Persistent()),
@@ -65,6 +53,18 @@ core::Pending Node::Sync(SyncOptions options, Done<PackedRound> done) {
             .peer = options_.name,
             .message = "this node synced again"});
   return Owning(std::make_unique<Join>(*this, std::move(options), std::move(done)));
+}
+
+absl::StatusOr<Round> Node::Unpack(const PackedRound& packed) const {
+  Round round = packed.round;
+  if (!packed.roster) return round;
+  absl::StatusOr<Roster> roster = Decode<Roster>(client_, *packed.roster);
+  if (!roster.ok()) return roster.status();
+  round.peers = std::move(roster->peers);
+  if (std::ssize(round.peers) != round.size || round.peers[round.rank].name != options_.name) {
+    return Damaged(client_, packed.roster->key, "it is another round's");
+  }
+  return round;
 }
 
 core::Pending Node::Leave(const CallOptions& call, Done<core::Nothing> done) {

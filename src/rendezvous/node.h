@@ -21,9 +21,6 @@ struct PackedRound {
   std::shared_ptr<const KeyValue> roster{};  // Null after a rank-only sync.
 };
 
-// On any thread. `client` is the node's.
-absl::StatusOr<Round> Unpack(const core::Client& client, const PackedRound& packed);
-
 // Made, used and destroyed on the loop. It outlives the Pendings of Sync and Leave.
 class Node final : private Presence::Observer {
  public:
@@ -38,6 +35,8 @@ class Node final : private Presence::Observer {
   RunId run() const { return {lineage_, run_}; }
 
   core::Pending Sync(SyncOptions options, Done<PackedRound> done);
+  // On any thread.
+  absl::StatusOr<Round> Unpack(const PackedRound& packed) const;
   core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
 
   // Never null; it has ended unless it is the present round's.

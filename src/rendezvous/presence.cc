@@ -45,7 +45,7 @@ Presence::Presence(const core::Client& client, const MasterOptions& options,
 
 void Presence::TakeBoard(ListResult board) {
   if (watch_ && watch_->awaits_snapshot()) return watch_->GiveSnapshot(std::move(board));
-  observer_.OnNews();  // The watch broke meanwhile, and reads for itself.
+  observer_.OnNews();  // The watch has a board of its own.
 }
 
 void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {

@@ -29,6 +29,7 @@ class Presence {
   // This node's record in the store.
   struct Entry {
     Revision revision = 0;
+    std::int64_t run = 0;
     std::int64_t generation = 0;
     std::int64_t ticket = 0;  // Its place in the line for the chair, from 1.
   };

@@ -290,9 +290,71 @@ TEST_F(Simulated, AJobOpensThoughItsFirstNodeNeverGetsTo) {
   ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
   ASSERT_THAT(Keys(), ElementsAre("m/first", "n"));
   Add("second").Start({.call = {.timeout = kForever}});
-  ASSERT_THAT(sim_.WaitUntilParked(2), IsOk());
+  auto stop = InBackground([&] { return StopJob(store(), "job"); });
+  ASSERT_THAT(sim_.WaitUntilParked(3), IsOk());
   sim_.Advance(1050ms);
   EXPECT_THAT(Await({"first", "second"}), ElementsAre("first", "second"));
+  sim_.Advance(50ms);
+  EXPECT_THAT(stop.get(), IsOk());
+}
+
+TEST_F(Simulated, AFirstNodeThatIsReplacedBeforeItOpensTheJobIsToldAtOnce) {
+  SetSize(2);
+  const SimulatedClient hasty = sim_.Connect({.retry = {.attempt_timeout = 100ms}});
+  hasty.network().Inject(Fault::kLoseRequest,
+                         {.kind = RequestKind::kWrite, .skip = 1, .silent = true});
+  Add("a", hasty).Start({.call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
+  const std::unique_ptr<TestNode> older = std::move(nodes_["a"]);
+  Add("a").Start({.call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(2), IsOk());
+  sim_.Advance(300ms);
+  ASSERT_TRUE(Eventually([&] { return !older->waiting(); }));
+  EXPECT_THAT(older->Result(), FailsAs(IsSuperseded, "a newer node"));
+}
+
+TEST_F(Simulated, AJoinFromBeforeAResetGivesNoSeatAfterIt) {
+  SetSize(2);
+  const SimulatedNetwork network = AddApart("b");
+  network.Inject(Fault::kLoseReply, {.kind = RequestKind::kWrite, .silent = true});
+  node("b").Start({.rank_only = true, .call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
+  // The write is answered on its second try, while the watch is down and has read nothing yet.
+  network.Inject(Fault::kLoseRequest, {.kind = RequestKind::kWatch, .silent = true});
+  network.Partition();
+  network.Heal();
+  sim_.Advance(300ms);
+  sim_.Reset();
+  EXPECT_THAT(Form({"x", "y"}), ElementsAre("x", "y"));
+  Pump([&] { return !node("b").waiting() || Status().waiting == Names{"b"}; });
+  EXPECT_TRUE(node("b").waiting());
+}
+
+// A copy's keys have been written once, as a new job's have, and name another store's revisions.
+TEST_F(Simulated, ACopiedJobGoesOnFromWhereItWas) {
+  const auto move_to_new_store = [&] {
+    const ListResult keys = store().GetPrefix(kJobPrefix).value();
+    nodes_.clear();
+    sim_.Reset();
+    for (const KeyValue& kv : keys.kvs) {
+      const std::string key = kv.key.substr(kJobPrefix.size());
+      if (key == "state-chair" || key.starts_with("m/")) continue;
+      ASSERT_THAT(Pumping([&] { return store().Put(kv.key, kv.value); }), IsOk());
+    }
+  };
+  // The next node's record is to get the very revision that the copy has a seat for.
+  for (int i = 0; i < 100; ++i) ASSERT_THAT(store().Put("other", ""), IsOk());
+  Form({"a"});
+  const Revision seat = store().Get(kJobPrefix + "m/a").value().kv.value().mod_revision;
+  move_to_new_store();
+  while (store().Put("other", "").value().revision < seat - 1) {
+  }
+  Form({"b"});
+  EXPECT_EQ(node("b").round.generation, 2);
+  ASSERT_THAT(node("b").master.Finish(node("b").round), IsOk());
+  move_to_new_store();
+  Form({"a"});
+  EXPECT_EQ(node("a").round.generation, 3);
 }
 
 // A newcomer's first write asks for round 1 before it has seen the job. Here its reply is lost.

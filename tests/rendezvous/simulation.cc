@@ -184,7 +184,7 @@ class Launcher {
     if (world_.Below(4) == 0) options.on_progress = [](const Progress& /*progress*/) {};
     step_ = node_.Sync(options, [this, value = options.value](
                                     const absl::StatusOr<rendezvous::PackedRound>& packed) {
-      if (packed.ok()) return Work(Unpack(node_.client(), *packed).value(), value);
+      if (packed.ok()) return Work(node_.Unpack(*packed).value(), value);
       const absl::Status& why = packed.status();
       if (IsJobEnded(why)) return Leave();
       retired_ = IsSuperseded(why);
