@@ -349,8 +349,9 @@ TEST_F(Simulated, ACopiedJobGoesOnFromWhereItWas) {
   move_to_new_store();
   while (store().Put("other", "").value().revision < seat - 1) {
   }
-  Form({"b"});
-  EXPECT_EQ(node("b").round.generation, 2);
+  Add("b").Start({.rank_only = true, .call = {.timeout = kForever}});
+  Pump([&] { return !node("b").waiting(); });
+  EXPECT_EQ(node("b").Await().generation, 2);
   ASSERT_THAT(node("b").master.Finish(node("b").round), IsOk());
   move_to_new_store();
   Form({"a"});
