@@ -118,7 +118,7 @@ std::optional<Cause> CheckSeats(const Scene& scene, const std::set<int>& finishe
   for (const auto& [name, rank] : scene.last_round) {
     const Member* member = scene.floor.Find(name);
     if (member != nullptr && rank < state.seats.size() &&
-        member->revision == state.seats.at(rank)) {
+        member->revision == state.seats.at(rank) && CanName(state.revision, member->revision)) {
       members.push_back(member);
     } else if (member != nullptr && IsIncumbent(state, *member)) {
       if (!other) other = {.kind = Kind::kRestart, .peer = name, .detail = "it synced again"};

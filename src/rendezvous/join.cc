@@ -85,6 +85,12 @@ void Join::Advance() {
   if (ask_again_) return ApplyUnseen();
   const Board& board = presence().board();
   const Presence::Entry& entry = presence().entry();
+  // A node that asked unseen must not take the end of its own run for the start of the next.
+  if (applied_ && board.state.ended() && board.state.revision > entry.revision &&
+      node_.run_ended_.ok()) {
+    node_.run_ = board.state.run;
+    node_.FollowRun(board.state);
+  }
   const bool outdated = board.state.next_generation() > entry.generation;
   if (applied_ && outdated && !passed_over_) {
     const auto sealed = std::find_if(states_.begin(), states_.end(), [&](const State& state) {
@@ -92,9 +98,8 @@ void Join::Advance() {
     });
     // The seal may have fallen into a gap in the watch. Its roster is kept for this node.
     if (sealed == states_.end()) return FetchRoster(entry.generation);
-    // A seal from before the record may have been copied, with another store's revisions in it.
     const std::optional<int> rank = sealed->seats.Find(entry.revision);
-    if (rank && sealed->revision > entry.revision) {
+    if (rank && CanName(sealed->revision, entry.revision)) {
       WarnOfOtherBudget(node_.options_, *sealed);
       Sit(*sealed, *rank, sealed->seats.size());
       const bool watched = board.roster && board.roster->mod_revision == sealed->revision;

@@ -23,6 +23,13 @@ absl::Status RecordLostError() {
   return core::StoreResetError("the store was reset, or the job's record was deleted");
 }
 
+bool IsCopy(const Refusal& refusal, const KeyValue& stored) {
+  for (int i = 0; i < refusal.records.size(); ++i) {
+    if (!CanName(stored.mod_revision, refusal.records.at(i))) return true;
+  }
+  return false;
+}
+
 bool IsOtherRecord(const State& known, const State& now) {
   return known.revision != 0 && (now.lineage != known.lineage || now.revision < known.revision);
 }
@@ -89,6 +96,7 @@ absl::Status Presence::Apply(Board& board, KeyValue kv, bool deleted) const {
   } else if (kv.key == kRefusalsKey) {
     absl::StatusOr<Refusals> refusals = deleted ? Refusals() : Decode<Refusals>(client_, kv);
     if (!refusals.ok()) return refusals.status();
+    std::erase_if(*refusals, [&](const Refusal& refusal) { return IsCopy(refusal, kv); });
     board.refusals = *std::move(refusals);
   } else if (kv.key == kChairKey) {
     board.chair_revision = deleted ? 0 : kv.mod_revision;

@@ -79,6 +79,10 @@ struct State {
   LeaseId lease = LeaseId::kNone;  // The job's lease, which ends its retention.
 };
 
+// Whether a key written at `written` can mean this store's record at `record`. One that lists a
+// later revision was copied from another store.
+inline bool CanName(Revision written, Revision record) { return record < written; }
+
 struct RunId {
   std::uint64_t lineage = 0;
   std::int64_t run = 0;  // 0: none.

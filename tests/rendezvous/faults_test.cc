@@ -325,14 +325,18 @@ TEST_F(Simulated, AJoinFromBeforeAResetGivesNoSeatAfterIt) {
   network.Heal();
   sim_.Advance(300ms);
   sim_.Reset();
-  EXPECT_THAT(Form({"x", "y"}), ElementsAre("x", "y"));
+  // The clock stands still, or b would come back in time to earn a seat.
+  EXPECT_THAT(Sync({"x", "y"}), ElementsAre("x", "y"));
   Pump([&] { return !node("b").waiting() || Status().waiting == Names{"b"}; });
   EXPECT_TRUE(node("b").waiting());
 }
 
 // A copy's keys have been written once, as a new job's have, and name another store's revisions.
-TEST_F(Simulated, ACopiedJobGoesOnFromWhereItWas) {
-  const auto move_to_new_store = [&] {
+class CopiedJob : public Simulated {
+ protected:
+  CopiedJob() { AdvanceRevisionTo(100); }
+
+  void MoveToNewStore() {
     const ListResult keys = store().GetPrefix(kJobPrefix).value();
     nodes_.clear();
     sim_.Reset();
@@ -341,21 +345,66 @@ TEST_F(Simulated, ACopiedJobGoesOnFromWhereItWas) {
       if (key == "state-chair" || key.starts_with("m/")) continue;
       ASSERT_THAT(Pumping([&] { return store().Put(kv.key, kv.value); }), IsOk());
     }
-  };
-  // The next node's record is to get the very revision that the copy has a seat for.
-  for (int i = 0; i < 100; ++i) ASSERT_THAT(store().Put("other", ""), IsOk());
-  Form({"a"});
-  const Revision seat = store().Get(kJobPrefix + "m/a").value().kv.value().mod_revision;
-  move_to_new_store();
-  while (store().Put("other", "").value().revision < seat - 1) {
   }
-  Add("b").Start({.rank_only = true, .call = {.timeout = kForever}});
-  Pump([&] { return !node("b").waiting(); });
-  EXPECT_EQ(node("b").Await().generation, 2);
-  ASSERT_THAT(node("b").master.Finish(node("b").round), IsOk());
-  move_to_new_store();
+  void AdvanceRevisionTo(Revision revision) {
+    while (store().Put("other", "").value().revision < revision) {
+    }
+  }
+  Revision RecordOf(const std::string& name) {
+    return store().Get(kJobPrefix + "m/" + name).value().kv.value().mod_revision;
+  }
+  // A new node whose record gets that very revision.
+  absl::StatusOr<Round> JoinAt(Revision revision, const std::string& name) {
+    AdvanceRevisionTo(revision - 1);
+    Add(name).Start({.rank_only = true, .call = {.timeout = kForever}});
+    Pump([&] { return !node(name).waiting(); });
+    return node(name).Result();
+  }
+};
+
+TEST_F(CopiedJob, ItsSeatsAreNobodysAndItGoesOnFromWhereItWas) {
+  Form({"a"});
+  const Revision seat = RecordOf("a");
+  MoveToNewStore();
+  const Round round = JoinAt(seat, "b").value();
+  EXPECT_EQ(round.generation, 2);
+  ASSERT_THAT(node("b").master.Finish(round), IsOk());
+  MoveToNewStore();
   Form({"a"});
   EXPECT_EQ(node("a").round.generation, 3);
+}
+
+// The seat is that of the second record, as the first asks for round 1 unseen.
+TEST_F(CopiedJob, TheChairTakesNoNamesakeForSeated) {
+  Form({"a"});
+  const Revision seat = RecordOf("a");
+  MoveToNewStore();
+  EXPECT_EQ(JoinAt(seat - 1, "a").value().generation, 2);
+  EXPECT_EQ(RecordOf("a"), seat);
+}
+
+TEST_F(CopiedJob, ItsRefusalsAreNobodys) {
+  SetSize(2);
+  Add("a").Start({.rank = 0, .call = {.timeout = kForever}});
+  AwaitWaiting({"a"});
+  const Revision refused = RecordOf("a");
+  ASSERT_THAT(Add("b").Start({.rank = 0}).Result(), FailsAs(absl::IsInvalidArgument, "rank 0"));
+  MoveToNewStore();
+  SetSize(1);
+  EXPECT_THAT(JoinAt(refused, "c"), IsOk());
+}
+
+TEST_F(Simulated, AJobThatWasStoppedBeforeItsNodeSawItStaysStopped) {
+  SetSize(3);
+  Add("a").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"a"});
+  AddApart("b").Inject(Fault::kLoseReply, {.kind = RequestKind::kWrite, .silent = true});
+  node("b").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"a", "b"});
+  ASSERT_THAT(StopJob(store(), "job"), IsOk());
+  Pump([&] { return !node("b").waiting(); });
+  EXPECT_THAT(node("b").Result(), FailsAs(IsJobEnded, "failed"));
+  EXPECT_EQ(Status().state, JobState::kFailed);
 }
 
 // A newcomer's first write asks for round 1 before it has seen the job. Here its reply is lost.
