@@ -36,6 +36,7 @@ struct Trial {
   Duration spread{};  // Over which the nodes arrive.
   bool embedded = false;
   bool reused = false;  // The job id has had a run before.
+  std::chrono::seconds ttl = MasterOptions().heartbeat_ttl;
 };
 
 // Values as Paddle's are: alike in form, with a random name and ports.
@@ -127,12 +128,16 @@ class Bench {
         if (trial.protocol == Protocol::kPaddle) {
           ranks[i] = JoinAsPaddleDoes(store, job, node, trial.nodes);
         } else {
-          const MasterOptions options{
-              .job = job, .name = "n" + std::to_string(node), .min_peers = trial.nodes};
+          const MasterOptions options{.job = job,
+                                      .name = "n" + std::to_string(node),
+                                      .min_peers = trial.nodes,
+                                      .heartbeat_ttl = trial.ttl};
           masters[i] = Master::Create(store, options).value();
-          const bool rank_only = trial.protocol == Protocol::kRankOnly;
-          ranks[i] =
-              masters[i]->SyncPeers({.value = ValueOf(node), .rank_only = rank_only}).value().rank;
+          // No node here joins twice, so one that lost its lease would wait for ever.
+          const SyncOptions sync{.value = ValueOf(node),
+                                 .rank_only = trial.protocol == Protocol::kRankOnly,
+                                 .call = {.timeout = 5min}};
+          ranks[i] = masters[i]->SyncPeers(sync).value().rank;
         }
         ranked[i] = Clock::now();
         done.count_down();
@@ -228,13 +233,14 @@ int main(int argc, char** argv) {
   row("256 over 5 s, rank only", spread[1], &spread[4]);
   row("The same by Paddle's loop", spread[2]);
 
-  const Trial small{kRankOnly, 1'024, 1'024}, large{kRankOnly, 4'096, 256},
-      huge{kRankOnly, 10'000, 256};
+  const Trial small{kRankOnly, 1'024, 1'024}, large{kRankOnly, 4'096, 256};
   const auto ranks = bench.TakeTurns({small, large, embedded(small), embedded(large)});
   row("1,024 at once, rank only", ranks[0], &ranks[2]);
   row("4,096 on 256 connections, rank only", ranks[1], &ranks[3]);
-  const auto most = bench.TakeTurns({huge, embedded(huge)}, 1);
-  row("10,000 on 256 connections, rank only, one turn", most[0], &most[1]);
+  // etcd renews no lease while it is over a second behind, which here can outlast the usual TTL.
+  const Trial huge{.protocol = kRankOnly, .nodes = 10'000, .connections = 256, .ttl = 60s};
+  const auto most = bench.TakeTurns({huge, embedded(huge)}, 3);
+  row("10,000 on 256 connections, rank only, TTL 60 s", most[0], &most[1]);
 
   RatioTable table("Time to form a job on etcd, as a ratio to its baseline");
   table.Add("1,024 at once, with rosters, ms", burst[0]["ms"], "Paddle's loop", burst[1]["ms"],
