@@ -72,19 +72,22 @@ class Bench {
   }
 
   void Footprints() {
-    PrintRow({"One process with", "Threads", "Target", "Peak resident MB", "Target"},
+    PrintRow({"One process with", "Threads", "Target", "Without gRPC's timer threads", "Target",
+              "Peak resident MB", "Target"},
              /*header=*/true);
     const auto row = [&](const char* label, const Figures& figures, double threads = 0,
-                         double mb = 0) {
+                         double mb = 0, double steady = 0) {
       PrintRow({label, Number(figures.at("threads")),
-                threads > 0 ? AtMost(threads, figures.at("threads")) : "", Number(figures.at("mb")),
+                threads > 0 ? AtMost(threads, figures.at("threads")) : "",
+                Number(figures.at("steady")),
+                steady > 0 ? AtMost(steady, figures.at("steady")) : "", Number(figures.at("mb")),
                 mb > 0 ? AtMost(mb, figures.at("mb")) : ""});
     };
     row("1 watch and 1 session", Run({kMuster, "hold", 1}));
     const Figures thousand = Run({kMuster, "hold", 1'000});
     row("1,000 watches and 1,000 sessions", thousand, 14, 25);
-    row("10,000 watches and 10,000 sessions", Run({kMuster, "hold", 10'000}),
-        thousand.at("threads"));
+    row("10,000 watches and 10,000 sessions", Run({kMuster, "hold", 10'000}), 14, 0,
+        thousand.at("steady"));
     FillThousands(100, 400);
     const Figures shorter = Run({kMuster, "scan", 200}), longer = Run({kMuster, "scan", 400});
     if (longer.at("keys") != 400'000) throw std::runtime_error("a scan was incomplete");

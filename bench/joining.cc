@@ -224,14 +224,14 @@ int main(int argc, char** argv) {
       bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full), again, embedded(again)}, 7);
   row("1,024 at once, with rosters", burst[0], &burst[2]);
   row("The same under a job id that has run before", burst[3], &burst[4]);
-  row("The same by Paddle's loop", burst[1]);
+  row("1,024 at once, by Paddle's loop", burst[1]);
 
   const Trial slow{kWithRosters, 256, 256, 5s}, slow_ranks{kRankOnly, 256, 256, 5s};
   const auto spread = bench.TakeTurns(
       {slow, slow_ranks, {kPaddle, 256, 256, 5s}, embedded(slow), embedded(slow_ranks)});
   row("256 over 5 s, with rosters", spread[0], &spread[3]);
   row("256 over 5 s, rank only", spread[1], &spread[4]);
-  row("The same by Paddle's loop", spread[2]);
+  row("256 over 5 s, by Paddle's loop", spread[2]);
 
   const Trial small{kRankOnly, 1'024, 1'024}, large{kRankOnly, 4'096, 256};
   const auto ranks = bench.TakeTurns({small, large, embedded(small), embedded(large)});

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <iostream>
@@ -38,9 +39,20 @@ inline double OwnStatus(const std::string& name) {
   return value;
 }
 
+// gRPC adds a timer thread whenever a timer happens to fire while its others are busy.
+inline int ThreadsButTimers() {
+  int count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    if (!name.empty() && name != "grpc_global_tim" && name != "timer_manager") ++count;
+  }
+  return count;
+}
+
 inline void PrintFootprint() {
-  std::cout << "threads " << OwnStatus("Threads:") << "\nmb " << OwnStatus("VmHWM:") * 1024 / 1e6
-            << '\n';
+  std::cout << "threads " << OwnStatus("Threads:") << "\nsteady " << ThreadsButTimers() << "\nmb "
+            << OwnStatus("VmHWM:") * 1024 / 1e6 << '\n';
 }
 
 // Has `callers` threads repeat `call`, each on a key of its own, for a second after a warm-up.

@@ -31,6 +31,7 @@ struct Failure {
   bool maybe_applied = false;  // The request may have taken effect, or may yet.
   bool dropped = false;        // The client gave up on it early, to go elsewhere.
   std::string endpoint{};      // Or several, with ", " between.
+  bool busy = false;           // The store answered that it has too much to do.
 };
 
 template <class T>

@@ -179,10 +179,18 @@ class Committing final : public RetryLoop {
 Loop& Client::loop() const { return connection_->loop(); }
 
 Client Client::WithPrefix(std::string_view prefix) const {
-  return {*connection_, view_.WithPrefix(prefix), policy_};
+  return Client(*connection_, view_.WithPrefix(prefix), policy_).Among(crowd_);
 }
 
-Client Client::WithRetry(const RetryPolicy& policy) const { return {*connection_, view_, policy}; }
+Client Client::WithRetry(const RetryPolicy& policy) const {
+  return Client(*connection_, view_, policy).Among(crowd_);
+}
+
+Client Client::Among(int crowd) const {
+  Client among = *this;
+  among.crowd_ = crowd;
+  return among;
+}
 
 Client Client::Persistent() const {
   RetryPolicy policy = policy_;

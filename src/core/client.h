@@ -41,9 +41,12 @@ class Client {
   Loop& loop() const;
   const View& view() const { return view_; }
   const RetryPolicy& policy() const { return policy_; }
+  int crowd() const { return crowd_; }
 
   Client WithPrefix(std::string_view prefix) const;
   Client WithRetry(const RetryPolicy& policy) const;
+  // For calls that `crowd` clients make at about the same time: they give a busy store more rest.
+  Client Among(int crowd) const;
   // Never runs out of time or attempts: for background work, which is cancelled instead.
   Client Persistent() const;
 
@@ -73,6 +76,7 @@ class Client {
   Connection* connection_;
   View view_;
   RetryPolicy policy_;
+  int crowd_ = 1;
 };
 
 }  // namespace muster::core

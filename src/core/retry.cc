@@ -72,7 +72,8 @@ RetryLoop::RetryLoop(const Client& client, const CallOptions& call)
     : connection_(client.connection()),
       policy_(call.retry.value_or(client.policy())),
       limits_{.timeout = call.timeout.value_or(policy_.total_timeout), .stop = call.stop},
-      started_(client.loop().Now()) {}
+      started_(client.loop().Now()),
+      crowd_(client.crowd()) {}
 
 Pending RetryLoop::Run(std::unique_ptr<RetryLoop> call, absl::Status check) {
   call->Start(std::move(check));
@@ -116,13 +117,27 @@ void RetryLoop::Failed(Failure failure) {
 
   Loop& loop = connection_.loop();
   const bool prompt = failure.retry == Failure::Retry::kNow && attempts_ <= kMaxPromptAttempts;
-  const Duration pause = prompt ? Duration() : Backoff(policy_, ++pauses_, loop.RandomFraction());
+  const Duration pause = prompt ? Duration() : PauseAfter(failure);
   connection_.retry_log().Log(loop.Now(), LogLevel::kWarning,
                               absl::StrCat(Name(), ": ", last_error_.message(), History(),
                                            "; retrying in ", FormatDuration(pause)));
   paused_ = true;
   step_ = prompt ? loop.Soon([this] { NextAttempt(); })
                  : Pause(connection_, policy_, pause, [this] { NextAttempt(); });
+}
+
+Duration RetryLoop::PauseAfter(const Failure& failure) {
+  const double random = connection_.loop().RandomFraction();
+  const Duration own = Backoff(policy_, ++pauses_, random);
+  if (!failure.busy || policy_.max_attempts > 0) return own;
+  // Thousands who retry as one client would keep the store from catching up. These pauses grow
+  // until they all make about a thousand tries a second, but leave time to try again before the
+  // deadline.
+  const RetryPolicy shared{.initial_backoff = Duration(crowd_ / 10),
+                           .max_backoff = Duration(crowd_)};
+  const Duration left =
+      limits_.timeout.value_or(kForever) - Elapsed(started_, connection_.loop().Now());
+  return std::max(own, std::min(Backoff(shared, pauses_, random), left / 2));
 }
 
 void RetryLoop::Interrupted(const absl::Status& why) {

@@ -68,6 +68,7 @@ class RetryLoop {
  private:
   void Start(absl::Status check);
   void NextAttempt();
+  Duration PauseAfter(const Failure& failure);
   void Interrupted(const absl::Status& why);
   void End(const absl::Status& status);
   void NoteEndpoint(const std::string& names);
@@ -77,6 +78,7 @@ class RetryLoop {
   RetryPolicy policy_;
   CallOptions limits_;
   TimePoint started_;
+  int crowd_;
   int attempts_ = 0;
   int drops_ = 0;
   int pauses_ = 0;

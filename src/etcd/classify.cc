@@ -63,8 +63,9 @@ core::Failure ToFailure(const absl::Status& status) {
     case Fault::kUnknown:
       return {absl::UnavailableError(message), Retry::kAfterPause, /*maybe_applied=*/true};
     case Fault::kNoLeader:
-    case Fault::kBusy:
       return {absl::UnavailableError(message), Retry::kAfterPause};
+    case Fault::kBusy:
+      return {.status = absl::UnavailableError(message), .retry = Retry::kAfterPause, .busy = true};
     case Fault::kStaleToken:
     case Fault::kLoginOff:
     case Fault::kBadLogin:

@@ -1,11 +1,9 @@
 #include "rendezvous/node.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/connection.h"
-#include "core/retry.h"
 #include "core/status.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/join.h"
@@ -28,19 +26,10 @@ Reason ReasonFor(const absl::Status& broken) {
   return IsSuperseded(broken) ? Reason::kSuperseded : Reason::kStoreError;
 }
 
-// Thousands of nodes that retry as one client would can keep a busy store from catching up. These
-// pauses hold a whole job to about a thousand retries a second. Counted attempts stay as they are.
-RetryPolicy ForJobOf(int nodes, RetryPolicy policy) {
-  if (policy.max_attempts != 0 || !core::CheckPolicy(policy).ok()) return policy;
-  policy.initial_backoff = std::max(policy.initial_backoff, Duration(nodes / 10));
-  policy.max_backoff = std::max(policy.max_backoff, Duration(nodes));
-  return policy;
-}
-
 }  // namespace
 
 Node::Node(const core::Client& client, MasterOptions options)
-    : client_(InJob(client, options.job).WithRetry(ForJobOf(options.min_peers, client.policy()))),
+    : client_(InJob(client, options.job).Among(options.min_peers)),
       persistent_(client_.Persistent()),
       options_(std::move(options)),
       incarnation_(client.loop().Random() | 1) {}

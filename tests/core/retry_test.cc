@@ -10,6 +10,7 @@
 
 #include "core/connection.h"
 #include "core/status.h"
+#include "etcd/classify.h"
 #include "muster/log.h"
 #include "support/eventually.h"
 
@@ -25,6 +26,10 @@ Failure Down(const char* endpoint = "a:1") {
   return {.status = absl::UnavailableError("connection refused"),
           .retry = Failure::Retry::kAfterPause,
           .endpoint = endpoint};
+}
+
+Failure Busy() {
+  return etcd::ToFailure(absl::ResourceExhaustedError("etcdserver: too many requests"));
 }
 
 // Reads fail as `script` says and then succeed, unless `always` or `silent` is set.
@@ -72,9 +77,12 @@ class Retry : public ::testing::Test {
     loop_->Run([this] { call_.Cancel(); });
   }
 
-  void Get(const RetryPolicy& policy, const CallOptions& call = {}) {
+  void Get(const RetryPolicy& policy, const CallOptions& call = {}, int crowd = 1) {
     loop_->Run([&] {
-      call_ = Client(*connection_, {}, policy)
+      call_ = Client(*connection_, {}, {})
+                  .Among(crowd)
+                  .WithPrefix("")
+                  .WithRetry(policy)
                   .Get("key", call, [this](const absl::StatusOr<GetResult>& result) {
                     ASSERT_FALSE(status_.has_value());
                     status_ = result.status();
@@ -105,6 +113,42 @@ TEST_F(Retry, PausesGrowUpToTheMaximum) {
   Get({.initial_backoff = 100ms, .max_backoff = 1s, .multiplier = 3, .jitter = 0});
   EXPECT_EQ(EndsAfter(3300ms), absl::OkStatus());
   EXPECT_THAT(backend_->times, ElementsAre(0ms, 100ms, 400ms, 1300ms, 2300ms, 3300ms));
+}
+
+TEST_F(Retry, ACrowdGivesABusyStoreMoreRest) {
+  backend_->script.assign(6, Busy());
+  Get({.total_timeout = kForever}, {}, 10'000);
+  loop_->Advance(1min);
+  const std::vector<Duration> longest = {1s, 2s, 4s, 8s, 10s, 10s};
+  ASSERT_EQ(backend_->times.size(), longest.size() + 1);
+  for (std::size_t i = 0; i < longest.size(); ++i) {
+    EXPECT_GE(backend_->times[i + 1] - backend_->times[i], longest[i] / 2);
+    EXPECT_LE(backend_->times[i + 1] - backend_->times[i], longest[i]);
+  }
+}
+
+TEST_F(Retry, AFewClientsKeepTheirPaceWithABusyStore) {
+  backend_->script.assign(3, Busy());
+  Get({.jitter = 0}, {}, 500);
+  EXPECT_EQ(EndsAfter(50ms + 100ms + 200ms), absl::OkStatus());
+}
+
+TEST_F(Retry, ACrowdKeepsItsPaceWithAStoreThatIsDown) {
+  backend_->script.assign(3, Down());
+  Get({.jitter = 0}, {}, 10'000);
+  EXPECT_EQ(EndsAfter(50ms + 100ms + 200ms), absl::OkStatus());
+}
+
+TEST_F(Retry, ACrowdKeepsItsPaceIfAttemptsAreCounted) {
+  backend_->script.assign(3, Busy());
+  Get(RetryPolicy::Fixed(4, 10ms), {}, 10'000);
+  EXPECT_EQ(EndsAfter(30ms), absl::OkStatus());
+}
+
+TEST_F(Retry, ACrowdLeavesTimeToTryAgainBeforeTheDeadline) {
+  backend_->script.assign(2, Busy());
+  Get({.jitter = 0}, {.timeout = 1s}, 30'000);
+  EXPECT_EQ(EndsAfter(500ms + 250ms), absl::OkStatus());
 }
 
 TEST_F(Retry, JitterShortensEachPauseByUpToItsShare) {

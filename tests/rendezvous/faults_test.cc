@@ -407,36 +407,6 @@ TEST_F(Simulated, AJobThatWasStoppedBeforeItsNodeSawItStaysStopped) {
   EXPECT_EQ(Status().state, JobState::kFailed);
 }
 
-class LargeJob : public Simulated {
- protected:
-  // How long a node takes to enter a new job if it is refused nine times, five of them with a
-  // pause.
-  Duration TimeToEnter(int nodes) {
-    SetSize(nodes);
-    options_.job = "job" + std::to_string(nodes);
-    const SimulatedClient client = sim_.Connect({.retry = {.jitter = 0}});
-    client.network().Inject(Fault::kRefuse, {.kind = RequestKind::kLease, .count = 9});
-    Add("a", client).Start({.call = {.timeout = kForever}});
-    EXPECT_THAT(sim_.WaitUntilParked(), IsOk());
-    const Duration start = sim_.elapsed();
-    const std::string key = "/muster/v1/jobs/" + options_.job + "/m/a";
-    while (!store().Get(key).value().kv && sim_.elapsed() < start + 1min) sim_.Advance(50ms);
-    return sim_.elapsed() - start;
-  }
-};
-
-TEST_F(LargeJob, ItsNodesRetryLessOften) {
-  EXPECT_EQ(TimeToEnter(2), 50ms + 100ms + 200ms + 400ms + 800ms);
-  EXPECT_EQ(TimeToEnter(500), 50ms + 100ms + 200ms + 400ms + 800ms);
-  EXPECT_EQ(TimeToEnter(10'000), 1s + 2s + 4s + 8s + 10s);
-}
-
-TEST_F(LargeJob, ABadPolicyIsStillRefused) {
-  SetSize(10'000);
-  Add("a", sim_.Connect({.retry = {.initial_backoff = -1ms}})).Start();
-  EXPECT_THAT(node("a").Result(), FailsAs(absl::IsInvalidArgument, "a negative backoff"));
-}
-
 // A newcomer's first write asks for round 1 before it has seen the job. Here its reply is lost.
 class UnseenJob : public Simulated {
  protected:
