@@ -179,18 +179,26 @@ class Committing final : public RetryLoop {
 Loop& Client::loop() const { return connection_->loop(); }
 
 Client Client::WithPrefix(std::string_view prefix) const {
-  return Client(*connection_, view_.WithPrefix(prefix), policy_).Among(crowd_);
+  Client copy = *this;
+  copy.view_ = view_.WithPrefix(prefix);
+  return copy;
 }
 
 Client Client::WithRetry(const RetryPolicy& policy) const {
-  return Client(*connection_, view_, policy).Among(crowd_);
+  Client copy = *this;
+  copy.policy_ = policy;
+  return copy;
 }
 
-Client Client::Among(int crowd) const {
-  Client among = *this;
-  among.crowd_ = crowd;
+Client Client::Among(int size, const CallOptions& wait) const {
+  Client among = Alone();
+  if (wait.retry.value_or(policy_).max_attempts == 0) {
+    among.crowd_ = {size, Later(loop().Now(), wait.timeout.value_or(kForever))};
+  }
   return among;
 }
+
+Client Client::Alone() const { return {*connection_, view_, policy_}; }
 
 Client Client::Persistent() const {
   RetryPolicy policy = policy_;

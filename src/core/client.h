@@ -26,6 +26,12 @@ struct GrantedLease {
   TimePoint asked{};  // The TTL counts from here.
 };
 
+// Clients that send the same request at about the same time, and wait for its effect.
+struct Crowd {
+  int size = 1;
+  TimePoint deadline = TimePoint::max();  // Of that wait.
+};
+
 // Cheap to copy. It does not own the connection: whoever uses one also holds a Store, off the loop.
 // Requests are made on the loop, and complete there. Once the connection closes they end, and new
 // ones fail, with Cancelled.
@@ -41,12 +47,14 @@ class Client {
   Loop& loop() const;
   const View& view() const { return view_; }
   const RetryPolicy& policy() const { return policy_; }
-  int crowd() const { return crowd_; }
+  const Crowd& crowd() const { return crowd_; }
 
   Client WithPrefix(std::string_view prefix) const;
   Client WithRetry(const RetryPolicy& policy) const;
-  // For calls that `crowd` clients make at about the same time: they give a busy store more rest.
-  Client Among(int crowd) const;
+  // For requests that `size` clients send for a `wait` that starts now: they give a busy store more
+  // rest, unless the wait's policy counts attempts.
+  Client Among(int size, const CallOptions& wait) const;
+  Client Alone() const;
   // Never runs out of time or attempts: for background work, which is cancelled instead.
   Client Persistent() const;
 
@@ -76,7 +84,7 @@ class Client {
   Connection* connection_;
   View view_;
   RetryPolicy policy_;
-  int crowd_ = 1;
+  Crowd crowd_;
 };
 
 }  // namespace muster::core

@@ -129,15 +129,16 @@ void RetryLoop::Failed(Failure failure) {
 Duration RetryLoop::PauseAfter(const Failure& failure) {
   const double random = connection_.loop().RandomFraction();
   const Duration own = Backoff(policy_, ++pauses_, random);
-  if (!failure.busy || policy_.max_attempts > 0) return own;
+  if (!failure.busy) return own;
   // Thousands who retry as one client would keep the store from catching up. These pauses grow
   // until they all make about a thousand tries a second, but leave time to try again before the
   // deadline.
-  const RetryPolicy shared{.initial_backoff = Duration(crowd_ / 10),
-                           .max_backoff = Duration(crowd_)};
-  const Duration left =
-      limits_.timeout.value_or(kForever) - Elapsed(started_, connection_.loop().Now());
-  return std::max(own, std::min(Backoff(shared, pauses_, random), left / 2));
+  const RetryPolicy shared{.initial_backoff = Duration(crowd_.size / 10),
+                           .max_backoff = Duration(crowd_.size)};
+  const TimePoint deadline =
+      std::min(crowd_.deadline, Later(started_, limits_.timeout.value_or(kForever)));
+  const Duration left = Elapsed(connection_.loop().Now(), deadline);
+  return std::max(own, std::min(Backoff(shared, ++busy_answers_, random), left / 2));
 }
 
 void RetryLoop::Interrupted(const absl::Status& why) {

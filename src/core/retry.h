@@ -78,10 +78,11 @@ class RetryLoop {
   RetryPolicy policy_;
   CallOptions limits_;
   TimePoint started_;
-  int crowd_;
+  Crowd crowd_;
   int attempts_ = 0;
   int drops_ = 0;
   int pauses_ = 0;
+  int busy_answers_ = 0;
   bool paused_ = false;
   bool maybe_applied_ = false;
   absl::Status last_error_;

@@ -65,7 +65,9 @@ core::Failure ToFailure(const absl::Status& status) {
     case Fault::kNoLeader:
       return {absl::UnavailableError(message), Retry::kAfterPause};
     case Fault::kBusy:
-      return {.status = absl::UnavailableError(message), .retry = Retry::kAfterPause, .busy = true};
+      return {.status = absl::UnavailableError(message),
+              .retry = Retry::kAfterPause,
+              .busy = absl::IsResourceExhausted(status)};
     case Fault::kStaleToken:
     case Fault::kLoginOff:
     case Fault::kBadLogin:

@@ -37,7 +37,7 @@ struct GatherKeys {
 // A member's part in one gather. The seat keeps it, so it goes on after its caller has timed out.
 class Arrival {
  public:
-  Arrival(const Seat& seat, GatherKeys keys, std::string_view value)
+  Arrival(const Seat& seat, GatherKeys keys, std::string_view value, const CallOptions& call)
       : client_(seat.client.Persistent()),
         keys_(std::move(keys)),
         fence_(seat.Fence()),
@@ -47,7 +47,7 @@ class Arrival {
     Txn txn{.when = fence_, .then = {Op::Put(input, value, lease_)}};
     txn.when.push_back(Condition::Absent(input));
     txn.when.push_back(Condition::Absent(keys_.output));
-    put_ = Commit(std::move(txn));
+    put_ = Commit(seat.client.Among(size_, call).Persistent(), std::move(txn));
     if (seat.rank != 0) return;
     collection_ = client_.Watch(KeyRange::Prefix(keys_.inputs), std::nullopt,
                                 [this](const absl::StatusOr<WatchUpdate>& news) { Collect(news); });
@@ -58,11 +58,11 @@ class Arrival {
 
  private:
   // A guard that fails means that it is done already, or that the round is over.
-  core::Pending Commit(Txn txn) {
-    return client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
-                          [this](const absl::StatusOr<TxnResult>& result) {
-                            if (!result.ok()) Fail(result.status());
-                          });
+  core::Pending Commit(const core::Client& client, Txn txn) {
+    return client.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
+                         [this](const absl::StatusOr<TxnResult>& result) {
+                           if (!result.ok()) Fail(result.status());
+                         });
   }
 
   void Fail(const absl::Status& why) {
@@ -87,7 +87,7 @@ class Arrival {
                      Op::Delete(KeyRange::Prefix(keys_.inputs)),
                      Op::Delete(KeyRange::Key(keys_.last_output))}};
     txn.when.push_back(Condition::Absent(keys_.output));
-    collection_ = Commit(std::move(txn));
+    collection_ = Commit(client_, std::move(txn));
   }
 
   std::string Result() {
@@ -131,7 +131,9 @@ class Gather {
         done_(std::move(done)) {
     if (!seat_->change) {
       std::shared_ptr<Arrival>& arrival = seat_->arrivals[name_];
-      if (!arrival || arrival->failed()) arrival = std::make_shared<Arrival>(*seat_, keys_, value);
+      if (!arrival || arrival->failed()) {
+        arrival = std::make_shared<Arrival>(*seat_, keys_, value, call);
+      }
       failure_ = arrival->on_failure.Add([this](const absl::Status& why) { Finish(why); });
     }
     step_ = WaitForJobKey(seat_, keys_.output, call, [this](const auto& output) {

@@ -33,7 +33,10 @@ void WarnOfOtherBudget(const MasterOptions& options, const State& sealed) {
 }  // namespace
 
 Join::Join(Node& node, SyncOptions options, Done<PackedRound> done)
-    : node_(node), options_(std::move(options)), done_(std::move(done)) {
+    : node_(node),
+      options_(std::move(options)),
+      in_crowd_(node.client_.Among(node.options_.min_peers, options_.call).Persistent()),
+      done_(std::move(done)) {
   node_.join_ = this;
   const core::Client& client = node_.client_;
   interrupt_ = core::OnInterrupt(client.connection(), options_.call,
@@ -47,7 +50,7 @@ Join::Join(Node& node, SyncOptions options, Done<PackedRound> done)
   const bool known = node_.run_ != 0;
   CallOptions grant{.retry = options_.call.retry.value_or(client.policy())};
   if (options_.call.timeout) grant.timeout = kForever;
-  node_.Attend(known ? CallOptions() : grant, !options_.rank_only);
+  node_.Attend(in_crowd_, known ? CallOptions() : grant, !options_.rank_only);
   if (options_.on_progress) {
     progress_.emplace(node_.persistent_, node_.options_, options_.on_progress,
                       [this] { ReportProgress(); });
@@ -76,7 +79,7 @@ void Join::StartOver() {
   states_.clear();
   request_ = node_.client_.loop().After(kStartOverPause, [this] {
     request_.Cancel();
-    node_.Attend({}, !options_.rank_only);
+    node_.Attend(in_crowd_, {}, !options_.rank_only);
   });
 }
 
@@ -160,7 +163,7 @@ void Join::ApplyUnseen() {
                       .number = 2});
   txn.then.push_back(Op::Read(KeyRange::Prefix(kBoardPrefix)));
   txn.otherwise.push_back(txn.then.back());
-  request_ = node_.persistent_.Commit(
+  request_ = in_crowd_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
       [this, record, value, followed = presence().ready()](absl::StatusOr<TxnResult> result) {
         request_.Cancel();
@@ -201,7 +204,7 @@ void Join::Apply(Revision expected, LeaseId evicted) {
   } else if (evicted != LeaseId::kNone && job_lease != LeaseId::kNone) {
     txn.then.insert(txn.then.begin(), Op::Put(taken, "", job_lease));
   }
-  request_ = node_.persistent_.Commit(
+  request_ = in_crowd_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
       [this, record, value, evicted](const absl::StatusOr<TxnResult>& result) {
         request_.Cancel();

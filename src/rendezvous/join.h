@@ -59,6 +59,7 @@ class Join {
 
   Node& node_;
   const SyncOptions options_;
+  const core::Client in_crowd_;  // For what all nodes send at once. It never gives up.
   Done<PackedRound> done_;
 
   bool applied_ = false;

@@ -29,7 +29,7 @@ Reason ReasonFor(const absl::Status& broken) {
 }  // namespace
 
 Node::Node(const core::Client& client, MasterOptions options)
-    : client_(InJob(client, options.job).Among(options.min_peers)),
+    : client_(InJob(client, options.job)),
       persistent_(client_.Persistent()),
       options_(std::move(options)),
       incarnation_(client.loop().Random() | 1) {}
@@ -153,12 +153,12 @@ void Node::OnBroken(const absl::Status& why) {
   if (join_ != nullptr) join_->StartOver();
 }
 
-void Node::Attend(const CallOptions& grant, bool wants_rosters) {
+void Node::Attend(const core::Client& client, const CallOptions& grant, bool wants_rosters) {
   if (presence_ != nullptr) return;
   Observer& observer = *this;
   const bool newcomer = run_ == 0 && lineage_ == 0 && !has_held_name_;
   presence_ = std::make_unique<Presence>(
-      persistent_, options_, incarnation_,
+      client, options_, incarnation_,
       Presence::Plan{.grant = grant, .wants_rosters = wants_rosters, .board_follows = newcomer},
       observer);
 }

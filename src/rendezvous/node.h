@@ -55,7 +55,8 @@ class Node final : private Presence::Observer {
   void OnLeaseState(Session::State state) override;
   void OnBroken(const absl::Status& why) override;
 
-  void Attend(const CallOptions& grant, bool wants_rosters);
+  // `client` never gives up.
+  void Attend(const core::Client& client, const CallOptions& grant, bool wants_rosters);
   // Stops the heartbeats, and returns the lease that is left to revoke.
   LeaseId Depart();
   void FollowRun(const State& state);

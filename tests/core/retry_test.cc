@@ -79,8 +79,8 @@ class Retry : public ::testing::Test {
 
   void Get(const RetryPolicy& policy, const CallOptions& call = {}, int crowd = 1) {
     loop_->Run([&] {
-      call_ = Client(*connection_, {}, {})
-                  .Among(crowd)
+      call_ = Client(*connection_, {}, policy)
+                  .Among(crowd, {})
                   .WithPrefix("")
                   .WithRetry(policy)
                   .Get("key", call, [this](const absl::StatusOr<GetResult>& result) {
@@ -137,6 +137,16 @@ TEST_F(Retry, ACrowdKeepsItsPaceWithAStoreThatIsDown) {
   backend_->script.assign(3, Down());
   Get({.jitter = 0}, {}, 10'000);
   EXPECT_EQ(EndsAfter(50ms + 100ms + 200ms), absl::OkStatus());
+}
+
+TEST_F(Retry, OnlyBusyAnswersLengthenACrowdsPauses) {
+  const Failure starting = etcd::ToFailure(absl::UnavailableError("etcdserver: not capable"));
+  backend_->script = {Down(), Down(), starting, Busy()};
+  Get({.jitter = 0}, {}, 10'000);
+  loop_->Advance(1min);
+  ASSERT_EQ(backend_->times.size(), 5U);
+  EXPECT_EQ(backend_->times[3], 50ms + 100ms + 200ms);
+  EXPECT_LE(backend_->times[4] - backend_->times[3], 1s);
 }
 
 TEST_F(Retry, ACrowdKeepsItsPaceIfAttemptsAreCounted) {

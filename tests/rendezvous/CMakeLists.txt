@@ -1,6 +1,7 @@
 muster_test(rendezvous TIMEOUT 240
   PROGRAMS muster_cli examples_elastic examples_rendezvous
   SOURCES
+    busy_store_test.cc
     collectives_test.cc
     command_test.cc
     elastic_test.cc
@@ -9,4 +10,5 @@ muster_test(rendezvous TIMEOUT 240
     record_test.cc
     rules_test.cc
     simulation.cc
-    simulation_test.cc traffic_test.cc)
+    simulation_test.cc
+    traffic_test.cc)

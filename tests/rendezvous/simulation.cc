@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/access.h"
+#include "forwarding_backend.h"
 #include "muster/testing/simulated_store.h"
 #include "rendezvous/collectives.h"
 #include "rendezvous/node.h"
@@ -19,10 +20,8 @@
 namespace muster::test {
 namespace {
 
-using core::Attempt;
 using core::Nothing;
 using core::Pending;
-using core::Reply;
 using rendezvous::SeatPtr;
 using namespace std::chrono_literals;
 
@@ -31,44 +30,17 @@ constexpr std::chrono::seconds kTtl = 4s;
 constexpr Duration kRecoveryLimit = 60s;
 
 // The planted bug.
-class GuardlessBackend final : public core::Backend {
+class GuardlessBackend final : public ForwardingBackend {
  public:
-  explicit GuardlessBackend(Backend& inner) : inner_(inner) {}
+  using ForwardingBackend::ForwardingBackend;
 
   std::unique_ptr<core::Write> NewWrite(Txn txn, Delivery delivery) override {
     if (!txn.then.empty() && txn.then[0].kind == Op::Kind::kPut &&
         txn.then[0].range.first().ends_with("/state")) {
       txn.when.clear();
     }
-    return inner_.NewWrite(std::move(txn), delivery);
+    return ForwardingBackend::NewWrite(std::move(txn), delivery);
   }
-
-  void Start(core::Connection& /*connection*/) override {}
-  Pending Read(const core::ReadRequest& request, const Attempt& attempt,
-               Reply<core::Page> reply) override {
-    return inner_.Read(request, attempt, std::move(reply));
-  }
-  Pending Grant(Lease wanted, const Attempt& attempt, Reply<Lease> reply) override {
-    return inner_.Grant(wanted, attempt, std::move(reply));
-  }
-  Pending Refresh(LeaseId id, const Attempt& attempt, Reply<Lease> reply) override {
-    return inner_.Refresh(id, attempt, std::move(reply));
-  }
-  Pending Revoke(LeaseId id, const Attempt& attempt, Reply<Nothing> reply) override {
-    return inner_.Revoke(id, attempt, std::move(reply));
-  }
-  Pending TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
-                     Reply<LeaseInfo> reply) override {
-    return inner_.TimeToLive(id, keys, attempt, std::move(reply));
-  }
-  Pending Watch(const KeyRange& range, std::optional<Revision> after, const Attempt& attempt,
-                core::WatchSink& sink) override {
-    return inner_.Watch(range, after, attempt, sink);
-  }
-  ConnectionState state() const override { return inner_.state(); }
-
- private:
-  Backend& inner_;
 };
 
 // Checks every round that any node returns against all that the others returned.
@@ -249,7 +221,8 @@ class Simulation {
                       .rejoin_timeout = 8s};
     for (int i = 0; i < world_.options.max_peers + 3; ++i) {
       const SimulatedClient client = store_.Connect();
-      hosts_.push_back({client, plan.store_ignores_guards ? WithoutGuards(client) : Store(client)});
+      hosts_.push_back(
+          {client, plan.store_ignores_guards ? Behind<GuardlessBackend>(client) : Store(client)});
     }
   }
 
@@ -303,14 +276,6 @@ class Simulation {
   };
 
   // The host keeps `client` open for as long as the result.
-  Store WithoutGuards(const Store& client) {
-    core::Connection& inner = *core::Access::ConnectionOf(client);
-    const std::shared_ptr<core::Loop> loop(core::Access::ConnectionOf(client), &inner.loop());
-    return core::Access::MakeStore(
-        core::Connection::Create(loop, std::make_unique<GuardlessBackend>(inner.backend())), {},
-        {});
-  }
-
   std::string NewName() { return absl::StrCat("n", ++names_); }
 
   void Start(Host& host, std::string name) {
