@@ -25,6 +25,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kTurns = 5;
+constexpr int kBurstTurns = 15;  // Paddle's loop varies threefold from one turn to the next.
 constexpr std::size_t kValueBytes = 195;
 
 enum class Protocol { kWithRosters, kRankOnly, kPaddle };
@@ -220,8 +221,8 @@ int main(int argc, char** argv) {
 
   const Trial full{kWithRosters, 1'024, 1'024};
   const Trial again{.protocol = kWithRosters, .nodes = 1'024, .connections = 1'024, .reused = true};
-  const auto burst =
-      bench.TakeTurns({full, {kPaddle, 1'024, 1'024}, embedded(full), again, embedded(again)}, 7);
+  const auto burst = bench.TakeTurns(
+      {full, {kPaddle, 1'024, 1'024}, embedded(full), again, embedded(again)}, kBurstTurns);
   row("1,024 at once, with rosters", burst[0], &burst[2]);
   row("The same under a job id that has run before", burst[3], &burst[4]);
   row("1,024 at once, by Paddle's loop", burst[1]);

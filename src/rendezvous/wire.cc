@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -20,6 +21,8 @@ constexpr std::size_t kChecksumBytes = 4;
 constexpr int kMaxWidth = 61;
 // Every node is sent what one compresses. Higher levels save it less than they make it wait.
 constexpr int kCompressionLevel = 9;
+// Shorter matches, as among the digits of ports and ids, are slow to unpack and save little.
+constexpr int kShortestMatch = 6;
 
 const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
@@ -32,9 +35,14 @@ std::string Checksum(std::string_view text) {
 
 // It can only run out of memory. It then gives nothing, and readers find no valid frame.
 std::string Compress(std::string_view plain) {
+  const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                     ZSTD_freeCCtx);
+  if (!context) return "";
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, kCompressionLevel);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, kShortestMatch);
   std::string packed(ZSTD_compressBound(plain.size()), '\0');
   const std::size_t size =
-      ZSTD_compress(packed.data(), packed.size(), plain.data(), plain.size(), kCompressionLevel);
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size());
   packed.resize(ZSTD_isError(size) != 0 ? 0 : size);
   return packed;
 }
