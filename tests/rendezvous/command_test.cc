@@ -279,8 +279,10 @@ TEST(CommandOnFaultyEtcd, LaunchersSurviveDeathsAndPausesWhileLeadersAreKilled) 
     const int victim = round.second[0];
     fleet.Start();
     fleet[victim].Signal(signal);
-    // The round cannot close until the victim's lease has run out.
-    OutputOf(Muster({"restart", "job", "--master", cluster.url()}));
+    // The next round cannot close until the victim's lease has run out. On a slow machine a lease
+    // may run out first, and leave no round to restart.
+    EXPECT_THAT(Muster({"restart", "job", "--master", cluster.url()}),
+                ::testing::AnyOf(Prints(""), Fails(1, "is pending")));
     cluster.Kill(leader);
     round = fleet.AwaitFullRound(round.first);
     for (const auto& [rank, node] : round.second) EXPECT_NE(node, victim);
