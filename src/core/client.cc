@@ -191,14 +191,12 @@ Client Client::WithRetry(const RetryPolicy& policy) const {
 }
 
 Client Client::Among(int size, const CallOptions& wait) const {
-  Client among = Alone();
-  if (wait.retry.value_or(policy_).max_attempts == 0) {
+  Client among(*connection_, view_, wait.retry.value_or(policy_));
+  if (among.policy_.max_attempts == 0) {
     among.crowd_ = {size, Later(loop().Now(), wait.timeout.value_or(kForever))};
   }
   return among;
 }
-
-Client Client::Alone() const { return {*connection_, view_, policy_}; }
 
 Client Client::Persistent() const {
   RetryPolicy policy = policy_;

@@ -76,7 +76,7 @@ Pending TryFreshGrant(Connection& connection, std::chrono::seconds ttl, const At
 class LeaseKeeper {
  public:
   LeaseKeeper(const Client& client, const GrantedLease& granted, Client::LeaseHandler handler)
-      : client_(client.WithRetry(Urgent(client.policy(), granted.lease.ttl)).Alone()),
+      : client_(client.WithRetry(Urgent(client.policy(), granted.lease.ttl))),
         id_(granted.lease.id),
         handler_(std::make_shared<Client::LeaseHandler>(std::move(handler))) {
     close_ = client_.connection().OnClose([this] { Lose(); });

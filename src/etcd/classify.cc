@@ -14,7 +14,7 @@ using Retry = core::Failure::Retry;
 
 constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"etcdserver: no leader", Fault::kNoLeader},
-    {"etcdserver: not capable", Fault::kBusy},
+    {"etcdserver: not capable", Fault::kStarting},
     {"etcdserver: rpc not supported for learner", Fault::kNoLeader},
     {"etcdserver: too many requests", Fault::kBusy},
     {"invalid auth token", Fault::kStaleToken},
@@ -63,11 +63,10 @@ core::Failure ToFailure(const absl::Status& status) {
     case Fault::kUnknown:
       return {absl::UnavailableError(message), Retry::kAfterPause, /*maybe_applied=*/true};
     case Fault::kNoLeader:
+    case Fault::kStarting:
       return {absl::UnavailableError(message), Retry::kAfterPause};
     case Fault::kBusy:
-      return {.status = absl::UnavailableError(message),
-              .retry = Retry::kAfterPause,
-              .busy = absl::IsResourceExhausted(status)};
+      return {.status = absl::UnavailableError(message), .retry = Retry::kAfterPause, .busy = true};
     case Fault::kStaleToken:
     case Fault::kLoginOff:
     case Fault::kBadLogin:

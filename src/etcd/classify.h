@@ -10,7 +10,8 @@ namespace muster::etcd {
 enum class Fault {
   kUnknown,      // The network, a timeout or anything unfamiliar: it may have applied.
   kNoLeader,     // This member cannot serve; another may.
-  kBusy,         // Refused for now.
+  kStarting,     // This member does not know the cluster's version yet.
+  kBusy,         // It is behind with its writes, and takes no more for now.
   kStaleToken,   // A login, or a new one, is needed.
   kLoginOff,     // The cluster has no authentication.
   kBadLogin,     // Wrong user name or password.

@@ -26,7 +26,7 @@ constexpr std::size_t kSealOverheadBytes = std::size_t{8} << 10;
 
 Chair::Chair(const core::Client& client, const MasterOptions& options, const Board& board,
              LeaseId lease, Revision joined, FailureHandler on_failure)
-    : client_(client.Alone()),  // Everybody waits for this one node.
+    : client_(client),
       options_(options),
       board_(board),
       lease_(lease),

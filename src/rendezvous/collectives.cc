@@ -1,11 +1,13 @@
 #include "rendezvous/collectives.h"
 
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/connection.h"
+#include "core/retry.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rendezvous/limits.h"
@@ -37,20 +39,24 @@ struct GatherKeys {
 // A member's part in one gather. The seat keeps it, so it goes on after its caller has timed out.
 class Arrival {
  public:
-  Arrival(const Seat& seat, GatherKeys keys, std::string_view value, const CallOptions& call)
+  Arrival(const Seat& seat, GatherKeys keys, std::string_view value)
       : client_(seat.client.Persistent()),
         keys_(std::move(keys)),
         fence_(seat.Fence()),
         lease_(seat.sealed.lease),
         size_(seat.size) {
     const std::string input = absl::StrCat(keys_.inputs, seat.rank);
-    Txn txn{.when = fence_, .then = {Op::Put(input, value, lease_)}};
-    txn.when.push_back(Condition::Absent(input));
-    txn.when.push_back(Condition::Absent(keys_.output));
-    put_ = Commit(seat.client.Among(size_, call).Persistent(), std::move(txn));
+    unsent_ = Txn{.when = fence_, .then = {Op::Put(input, value, lease_)}};
+    unsent_->when.push_back(Condition::Absent(input));
+    unsent_->when.push_back(Condition::Absent(keys_.output));
     if (seat.rank != 0) return;
     collection_ = client_.Watch(KeyRange::Prefix(keys_.inputs), std::nullopt,
                                 [this](const absl::StatusOr<WatchUpdate>& news) { Collect(news); });
+  }
+
+  // Sends this member's input, at the pace of the latest call, unless the store has it already.
+  void Send(const Seat& seat, const CallOptions& call) {
+    if (unsent_) put_ = Commit(seat.client.Among(size_, call).Persistent(), *unsent_);
   }
 
   bool failed() const { return failed_; }
@@ -61,7 +67,8 @@ class Arrival {
   core::Pending Commit(const core::Client& client, Txn txn) {
     return client.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
                          [this](const absl::StatusOr<TxnResult>& result) {
-                           if (!result.ok()) Fail(result.status());
+                           if (!result.ok()) return Fail(result.status());
+                           unsent_.reset();
                          });
   }
 
@@ -112,6 +119,7 @@ class Arrival {
   std::vector<Condition> fence_;
   LeaseId lease_;
   int size_;
+  std::optional<Txn> unsent_;
   bool failed_ = false;
   std::map<int, std::string> values_;
   core::Pending put_;
@@ -131,9 +139,8 @@ class Gather {
         done_(std::move(done)) {
     if (!seat_->change) {
       std::shared_ptr<Arrival>& arrival = seat_->arrivals[name_];
-      if (!arrival || arrival->failed()) {
-        arrival = std::make_shared<Arrival>(*seat_, keys_, value, call);
-      }
+      if (!arrival || arrival->failed()) arrival = std::make_shared<Arrival>(*seat_, keys_, value);
+      arrival->Send(*seat_, call);
       failure_ = arrival->on_failure.Add([this](const absl::Status& why) { Finish(why); });
     }
     step_ = WaitForJobKey(seat_, keys_.output, call, [this](const auto& output) {
@@ -216,6 +223,7 @@ core::Pending AllGather(const SeatPtr& seat, std::string_view name, std::string_
                         const CallOptions& call, Done<std::vector<std::string>> done) {
   absl::Status check = CheckName("the name of a barrier or all-gather", name);
   check.Update(CheckValue(value));
+  if (call.retry) check.Update(core::CheckPolicy(*call.retry));
   if (!check.ok()) return Answer(seat->client.loop(), std::move(done), check);
   return Owning(std::make_unique<Gather>(seat, name, value, call, std::move(done)));
 }

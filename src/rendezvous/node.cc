@@ -153,12 +153,12 @@ void Node::OnBroken(const absl::Status& why) {
   if (join_ != nullptr) join_->StartOver();
 }
 
-void Node::Attend(const core::Client& client, const CallOptions& grant, bool wants_rosters) {
+void Node::Attend(const core::Client& in_crowd, const CallOptions& grant, bool wants_rosters) {
   if (presence_ != nullptr) return;
   Observer& observer = *this;
   const bool newcomer = run_ == 0 && lineage_ == 0 && !has_held_name_;
   presence_ = std::make_unique<Presence>(
-      client, options_, incarnation_,
+      persistent_, in_crowd, options_, incarnation_,
       Presence::Plan{.grant = grant, .wants_rosters = wants_rosters, .board_follows = newcomer},
       observer);
 }

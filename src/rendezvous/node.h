@@ -55,8 +55,7 @@ class Node final : private Presence::Observer {
   void OnLeaseState(Session::State state) override;
   void OnBroken(const absl::Status& why) override;
 
-  // `client` never gives up.
-  void Attend(const core::Client& client, const CallOptions& grant, bool wants_rosters);
+  void Attend(const core::Client& in_crowd, const CallOptions& grant, bool wants_rosters);
   // Stops the heartbeats, and returns the lease that is left to revoke.
   LeaseId Depart();
   void FollowRun(const State& state);

@@ -11,6 +11,7 @@
 #include "absl/random/random.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "core/retry.h"
 #include "core/text.h"
 #include "rendezvous/limits.h"
 #include "rendezvous/names.h"
@@ -114,7 +115,9 @@ absl::Status CheckSync(const MasterOptions& master, const SyncOptions& sync) {
     return Invalid(Show(master.name), " asks for rank ", *sync.rank,
                    ", which is out of range: the job has ranks 0 to ", master.max_peers - 1);
   }
-  return CheckValue(sync.value);
+  absl::Status check = CheckValue(sync.value);
+  if (sync.call.retry) check.Update(core::CheckPolicy(*sync.call.retry));
+  return check;
 }
 
 }  // namespace rendezvous

@@ -36,10 +36,11 @@ bool IsOtherRecord(const State& known, const State& now) {
 
 }  // namespace
 
-Presence::Presence(const core::Client& client, const MasterOptions& options,
-                   Incarnation incarnation, const Plan& plan, Observer& observer)
+Presence::Presence(const core::Client& client, const core::Client& in_crowd,
+                   const MasterOptions& options, Incarnation incarnation, const Plan& plan,
+                   Observer& observer)
     : client_(client), options_(options), incarnation_(incarnation), observer_(observer) {
-  heartbeat_ = client_.Grant(
+  heartbeat_ = in_crowd.Grant(
       {.ttl = options_.heartbeat_ttl}, plan.grant,
       [this](const absl::StatusOr<core::GrantedLease>& granted) { OnGranted(granted); });
   const KeyRange board = KeyRange::Prefix(kBoardPrefix);

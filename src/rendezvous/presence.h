@@ -40,9 +40,10 @@ class Presence {
     bool board_follows = false;  // The node will read the board itself, with its first write.
   };
 
-  // `client` never gives up.
-  Presence(const core::Client& client, const MasterOptions& options, Incarnation incarnation,
-           const Plan& plan, Observer& observer);
+  // Neither client gives up. Only the lease is asked for `in_crowd`: the rest outlives the join,
+  // and the whole job may wait for it.
+  Presence(const core::Client& client, const core::Client& in_crowd, const MasterOptions& options,
+           Incarnation incarnation, const Plan& plan, Observer& observer);
 
   bool ready() const { return lease_ != LeaseId::kNone && board_.revision != 0 && !ending_; }
   bool ending() const { return static_cast<bool>(ending_); }

@@ -28,8 +28,9 @@ Failure Down(const char* endpoint = "a:1") {
           .endpoint = endpoint};
 }
 
-Failure Busy() {
-  return etcd::ToFailure(absl::ResourceExhaustedError("etcdserver: too many requests"));
+// etcd declares this error as ResourceExhausted, but sends it as Unknown.
+Failure Busy(absl::StatusCode code = absl::StatusCode::kUnknown) {
+  return etcd::ToFailure(absl::Status(code, "etcdserver: too many requests"));
 }
 
 // Reads fail as `script` says and then succeed, unless `always` or `silent` is set.
@@ -125,6 +126,11 @@ TEST_F(Retry, ACrowdGivesABusyStoreMoreRest) {
     EXPECT_GE(backend_->times[i + 1] - backend_->times[i], longest[i] / 2);
     EXPECT_LE(backend_->times[i + 1] - backend_->times[i], longest[i]);
   }
+}
+
+TEST_F(Retry, ABusyStoreIsKnownByItsMessageUnderEitherCode) {
+  EXPECT_TRUE(Busy(absl::StatusCode::kUnknown).busy);
+  EXPECT_TRUE(Busy(absl::StatusCode::kResourceExhausted).busy);
 }
 
 TEST_F(Retry, AFewClientsKeepTheirPaceWithABusyStore) {

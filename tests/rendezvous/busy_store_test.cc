@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "etcd/classify.h"
 #include "forwarding_backend.h"
 #include "muster/testing/simulated_store.h"
 #include "rendezvous/collectives.h"
@@ -34,9 +35,7 @@ struct Refusals {
   core::Pending Refuse(core::Reply<T> reply) {
     times.push_back(loop->Now());
     return loop->Soon([reply = std::move(reply)]() mutable {
-      std::move(reply)(core::Failure{.status = absl::UnavailableError("too many requests"),
-                                     .retry = core::Failure::Retry::kAfterPause,
-                                     .busy = true});
+      std::move(reply)(etcd::ToFailure(absl::UnknownError("etcdserver: too many requests")));
     });
   }
 
@@ -85,6 +84,7 @@ class BusyStore : public ::testing::Test {
     refusals_.loop->Run([this] {
       call_.Cancel();
       node_.reset();
+      seat_.reset();
     });
   }
 
@@ -110,8 +110,9 @@ class BusyStore : public ::testing::Test {
 
   void Arrive(const RetryPolicy& policy, const CallOptions& call) {
     refusals_.loop->Run([&] {
-      call_ = rendezvous::AllGather(SeatOfRankZero(policy), "b", "", call,
-                                    [](const auto& /*never passed*/) {});
+      if (seat_ == nullptr) seat_ = SeatOfRankZero(policy);
+      refusals_.times.clear();
+      call_ = rendezvous::AllGather(seat_, "b", "", call, [](const auto& /*never passed*/) {});
     });
   }
 
@@ -133,6 +134,7 @@ class BusyStore : public ::testing::Test {
   SimulatedClient direct_ = store_.Connect();
   Store busy_ = Behind<BusyBackend>(direct_, refusals_);
   std::unique_ptr<rendezvous::Node> node_;
+  rendezvous::SeatPtr seat_;
   core::Pending call_;
 };
 
@@ -173,8 +175,32 @@ TEST_P(Rush, KeepsItsPaceIfTheClientCountsAttempts) {
 }
 
 TEST_P(Rush, KeepsItsPaceIfTheCallCountsAttempts) {
-  Send(kSteady, {.retry = RetryPolicy::Fixed(20, kOwnPause)});
+  Send(RetryPolicy(), {.retry = RetryPolicy::Fixed(20, kOwnPause)});
   EXPECT_THAT(PausesWithin(1s), KeepTheirPace());
+}
+
+TEST_F(BusyStore, ARepeatedBarrierIsPacedByTheLatestCall) {
+  refusals_.what = "/in/0";
+  Arrive(kSteady, {.timeout = 1s});
+  store_.Advance(2s);
+  Arrive(kSteady, {});
+  EXPECT_THAT(PausesWithin(20s), AllOf(SizeIs(Ge(4)), Each(Ge(500ms))));
+  Arrive(kSteady, {.retry = RetryPolicy::Fixed(20, kOwnPause)});
+  EXPECT_THAT(PausesWithin(1s), KeepTheirPace());
+}
+
+TEST_F(BusyStore, AClaimToTheChairKeepsItsPace) {
+  refusals_.what = rendezvous::kChairKey;
+  // Somebody else has drawn the first ticket, so this node does not found the job.
+  const core::Client job = rendezvous::InJob(Client(kSteady), "job");
+  core::Pending put;
+  refusals_.loop->Run([&] {
+    put = job.Commit({.then = {Op::Put(rendezvous::kTicketKey, "")}}, {}, {}, [](const auto&) {});
+  });
+  store_.Advance(1ms);
+  refusals_.loop->Run([&] { put.Cancel(); });
+  Join(kSteady, {});
+  EXPECT_THAT(PausesWithin(2s), KeepTheirPace());
 }
 
 TEST_F(BusyStore, TheChairKeepsItsPace) {

@@ -46,6 +46,16 @@ TEST_P(Collectives, ATimeoutNamesWhoIsMissingAndTheWaitCanBeResumed) {
   for (const char* name : {"b", "c", "a"}) EXPECT_THAT(barrier(name, kPatience), IsOk());
 }
 
+TEST_P(Collectives, ABadRetryPolicyIsRefusedAndTheRoundGoesOn) {
+  SetSize(1);
+  Sync({"a"});
+  TestNode& a = node("a");
+  const CallOptions bad{.retry = RetryPolicy{.jitter = 2}};
+  EXPECT_THAT(a.master.Barrier(a.round, "ready", bad), FailsAs(absl::IsInvalidArgument, "jitter"));
+  EXPECT_THAT(a.master.SyncPeers({.call = bad}), FailsAs(absl::IsInvalidArgument, "jitter"));
+  EXPECT_THAT(a.master.Barrier(a.round, "ready", kPatient), IsOk());
+}
+
 TEST_P(Collectives, WaitsEndWithTheRound) {
   SetSize(3);
   Sync({"a", "b", "c"});
