@@ -46,7 +46,8 @@ struct CallOptions {
   std::optional<Duration> timeout{};
   // Ends attempts, pauses and waits with Cancelled. It never undoes a write.
   std::stop_token stop{};
-  // Replaces the store's whole policy for this call. A wait uses it for its first request only.
+  // Replaces the store's whole policy for this call. A wait uses it for its first request only,
+  // but SyncPeers, Barrier and AllGather take their pauses from it whenever they announce the node.
   std::optional<RetryPolicy> retry{};
 };
 

@@ -156,8 +156,8 @@ class Master {
   // node that finds the job full waits here as a spare. One caller at a time.
   //
   // Once the store has been reached, its outages and a lost lease are ridden out. A call that is
-  // refused at once (a bad value or rank; FailedPrecondition for a second caller) changes nothing.
-  // On any other error the node has withdrawn, which may take up to 4 s past the timeout:
+  // refused at once (a bad value, rank or retry policy; FailedPrecondition for a second caller)
+  // changes nothing. On any other error the node has withdrawn, up to 4 s past the timeout:
   //   DeadlineExceeded     says who came and who is missing, unless IsUnreachable
   //   InvalidArgument      a rank out of range or asked for twice, or nodes that disagree
   //   ResourceExhausted    the peers' values are too large together

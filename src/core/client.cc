@@ -192,6 +192,8 @@ Client Client::WithRetry(const RetryPolicy& policy) const {
 
 Client Client::Among(int size, const CallOptions& wait) const {
   Client among(*connection_, view_, wait.retry.value_or(policy_));
+  // They may be made persistent, and then attempts that are too short would fail for ever.
+  among.policy_.attempt_timeout = std::max(among.policy_.attempt_timeout, policy_.attempt_timeout);
   if (among.policy_.max_attempts == 0) {
     among.crowd_ = {size, Later(loop().Now(), wait.timeout.value_or(kForever))};
   }

@@ -51,8 +51,8 @@ class Client {
 
   Client WithPrefix(std::string_view prefix) const;
   Client WithRetry(const RetryPolicy& policy) const;
-  // For requests that `size` clients send for a `wait` that starts now. They follow its policy, and
-  // give a busy store more rest unless that counts attempts.
+  // For requests that `size` clients send for a `wait` that starts now. They pause as its policy
+  // says, and give a busy store more rest unless that counts attempts.
   Client Among(int size, const CallOptions& wait) const;
   // Never runs out of time or attempts: for background work, which is cancelled instead.
   Client Persistent() const;

@@ -28,12 +28,14 @@ using ::testing::SizeIs;
 constexpr int kNodes = 10'000;
 constexpr Duration kOwnPause = 100ms;
 constexpr RetryPolicy kSteady{.initial_backoff = kOwnPause, .multiplier = 1, .jitter = 0};
+constexpr RetryPolicy kHasty{.max_backoff = kOwnPause, .attempt_timeout = 50ms, .max_attempts = 3};
 
 // Which requests the store refuses, and when it did.
 struct Refusals {
   template <class T>
-  core::Pending Refuse(core::Reply<T> reply) {
+  core::Pending Refuse(const core::Attempt& attempt, core::Reply<T> reply) {
     times.push_back(loop->Now());
+    timeouts.push_back(attempt.timeout);
     return loop->Soon([reply = std::move(reply)]() mutable {
       std::move(reply)(etcd::ToFailure(absl::UnknownError("etcdserver: too many requests")));
     });
@@ -42,14 +44,15 @@ struct Refusals {
   core::Loop* loop = nullptr;
   std::string what;  // "grant", or the end of the key of a transaction's first step.
   std::vector<core::TimePoint> times;
+  std::vector<Duration> timeouts;
 };
 
 class RefusedWrite final : public core::Write {
  public:
   explicit RefusedWrite(Refusals& refusals) : refusals_(refusals) {}
 
-  core::Pending Try(const core::Attempt& /*attempt*/, core::Reply<TxnResult> reply) override {
-    return refusals_.Refuse<TxnResult>(std::move(reply));
+  core::Pending Try(const core::Attempt& attempt, core::Reply<TxnResult> reply) override {
+    return refusals_.Refuse<TxnResult>(attempt, std::move(reply));
   }
   bool in_doubt() const override { return false; }
 
@@ -69,7 +72,7 @@ class BusyBackend final : public ForwardingBackend {
   }
   core::Pending Grant(Lease wanted, const core::Attempt& attempt,
                       core::Reply<Lease> reply) override {
-    if (refusals_.what == "grant") return refusals_.Refuse<Lease>(std::move(reply));
+    if (refusals_.what == "grant") return refusals_.Refuse<Lease>(attempt, std::move(reply));
     return ForwardingBackend::Grant(wanted, attempt, std::move(reply));
   }
 
@@ -108,11 +111,11 @@ class BusyStore : public ::testing::Test {
     return seat;
   }
 
-  void Arrive(const RetryPolicy& policy, const CallOptions& call) {
+  void Arrive(const RetryPolicy& policy, const CallOptions& call, std::string_view value = "") {
     refusals_.loop->Run([&] {
       if (seat_ == nullptr) seat_ = SeatOfRankZero(policy);
       refusals_.times.clear();
-      call_ = rendezvous::AllGather(seat_, "b", "", call, [](const auto& /*never passed*/) {});
+      call_ = rendezvous::AllGather(seat_, "b", value, call, [](const auto& /*never passed*/) {});
     });
   }
 
@@ -125,6 +128,13 @@ class BusyStore : public ::testing::Test {
       }
     });
     return pauses;
+  }
+
+  std::vector<Duration> TimeoutsWithin(Duration span) {
+    store_.Advance(span);
+    std::vector<Duration> timeouts;
+    refusals_.loop->Run([&] { timeouts = refusals_.timeouts; });
+    return timeouts;
   }
 
   static auto KeepTheirPace() { return AllOf(SizeIs(Ge(5)), Each(kOwnPause)); }
@@ -177,6 +187,30 @@ TEST_P(Rush, KeepsItsPaceIfTheClientCountsAttempts) {
 TEST_P(Rush, KeepsItsPaceIfTheCallCountsAttempts) {
   Send(RetryPolicy(), {.retry = RetryPolicy::Fixed(20, kOwnPause)});
   EXPECT_THAT(PausesWithin(1s), KeepTheirPace());
+}
+
+// The call's own limits, which would end its short attempts, do not apply to these requests.
+TEST_F(BusyStore, AJoinKeepsTheStoresTimeForAnAttempt) {
+  refusals_.what = rendezvous::MemberKey("a");
+  Join(kSteady, {.retry = kHasty});
+  EXPECT_THAT(TimeoutsWithin(1s), AllOf(SizeIs(Ge(5)), Each(kSteady.attempt_timeout)));
+}
+
+TEST_F(BusyStore, AnArrivalKeepsTheStoresTimeForAnAttempt) {
+  refusals_.what = "/in/0";
+  Arrive(kSteady, {.retry = kHasty});
+  EXPECT_THAT(TimeoutsWithin(1s), AllOf(SizeIs(Ge(5)), Each(kSteady.attempt_timeout)));
+}
+
+TEST_F(BusyStore, AnArrivalThatIsSentAgainKeepsItsFirstValue) {
+  refusals_.what = "/in/0";
+  Arrive(kSteady, {.timeout = 1s}, "first");
+  store_.Advance(2s);
+  refusals_.loop->Run([&] { refusals_.what = "nothing"; });
+  Arrive(kSteady, {}, "second");
+  store_.Advance(1s);
+  const std::string data = rendezvous::DataPrefix(rendezvous::State().generation);
+  EXPECT_EQ(direct_.Get(data + "g/b/0/in/0").value().kv.value_or(KeyValue()).value, "first");
 }
 
 TEST_F(BusyStore, ARepeatedBarrierIsPacedByTheLatestCall) {
