@@ -20,6 +20,7 @@ namespace {
 constexpr int kBusy = 4;
 constexpr std::size_t kLongestBurst = 128;
 constexpr std::chrono::seconds kLongestLinger{30};
+constexpr std::chrono::seconds kLongestSettling{1};
 
 // Before 1.53, gRPC never frees a connection whose channel was destroyed during the handshake.
 bool LeaksHandshakes() {
@@ -39,6 +40,10 @@ gpr_timespec In(std::chrono::nanoseconds wait) {
 
 // By now all operations are cancelled, but gRPC has yet to hand them back.
 Queue::~Queue() {
+  while (settling_ > 0) {
+    Wait(core::TimePoint::max());
+    Dispatch();
+  }
   // Nobody should have to wait for a handshake, so if one is under way, a thread does the rest.
   auto handshakes = std::exchange(lingering_, {});
   std::erase_if(handshakes, [](const auto& entry) {
@@ -72,7 +77,21 @@ core::Pending Queue::Expect() {
   return core::Pending([this] { --expected_; });
 }
 
+// A call on an idle channel queues a request to dial. gRPC 1.51 obeys one that it comes to after
+// the channel's end, and nothing closes that connection. A watch passes through the same queue.
 void Queue::Discard(std::shared_ptr<grpc::Channel> channel) {
+  if (channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_IDLE) {
+    return KeepWhileDialling(std::move(channel));
+  }
+  ++settling_;
+  channel->NotifyOnStateChange(GRPC_CHANNEL_READY, In(kLongestSettling), get(),
+                               Tag([this, channel](bool /*changed*/) {
+                                 --settling_;
+                                 KeepWhileDialling(channel);
+                               }));
+}
+
+void Queue::KeepWhileDialling(std::shared_ptr<grpc::Channel> channel) {
   static const bool leaks = LeaksHandshakes();
   if (!leaks) return;
   lingering_[++discarded_] = std::move(channel);

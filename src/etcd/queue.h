@@ -48,6 +48,7 @@ class Queue final : public core::Loop::Poller {
     bool ok = false;
   };
 
+  void KeepWhileDialling(std::shared_ptr<grpc::Channel> channel);
   void Linger(std::uint64_t id, core::TimePoint until);
 
   std::unique_ptr<grpc::CompletionQueue> queue_ = std::make_unique<grpc::CompletionQueue>();
@@ -57,6 +58,7 @@ class Queue final : public core::Loop::Poller {
   std::vector<Event> events_;
   std::map<std::uint64_t, std::shared_ptr<grpc::Channel>> lingering_;
   std::uint64_t discarded_ = 0;
+  int settling_ = 0;  // Discarded channels that may yet begin to dial.
 
   std::mutex wake_mutex_;
   bool waking_ = false;

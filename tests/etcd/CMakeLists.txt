@@ -5,8 +5,10 @@ muster_test(etcd
     exactly_once_test.cc
     failover_test.cc
     fixtures.cc
+    hang_up_test.cc
     interop_test.cc
-    lifetime_test.cc load_test.cc
+    lifetime_test.cc
+    load_test.cc
     restart_test.cc
     security_test.cc
     watch_test.cc
