@@ -75,7 +75,10 @@ void Watches::OnMessage(wire::WatchResponse& response) {
   stream_.Heard(response.header().raft_term());
   const auto entry = entries_.find(response.watch_id());
   if (entry == entries_.end()) return;
-  if (response.canceled()) return OnCancelled(entry->first, response);
+  if (response.canceled()) {
+    CancelOnServer(entry->first);  // etcd keeps a compacted watch until it is told to let go.
+    return OnCancelled(entry->first, response);
+  }
   if (response.events().empty()) {
     return entry->second.sink->OnProgress(response.header().revision());
   }

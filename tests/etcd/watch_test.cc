@@ -87,6 +87,21 @@ TEST_F(Watch, CompactionGivesANewSnapshotOrAnError) {
   EXPECT_THAT(NextEvents(snapshots, 1), ElementsAre("w/next=3"));
 }
 
+TEST_F(Watch, ACompactedWatchIsNotLeftOnTheServer) {
+  const Revision start = Put("k", "1");
+  Put("k", "2");
+  ASSERT_EQ(direct_.Compact(Put("k", "3")), absl::OkStatus());
+  Watcher lasting = client_.Watch(KeyRange::Key("keeps the stream open"));
+  NextUpdate(lasting);
+  for (int i = 0; i < 3; ++i) {
+    Watcher late = client_.Watch(KeyRange::Key("k"), {.after = start});
+    ASSERT_TRUE(IsCompacted(late.Next({.timeout = kPatience}).status()));
+  }
+  Put("keeps the stream open", "v");
+  NextEvents(lasting, 1);
+  EXPECT_TRUE(Eventually([&] { return OnServer() == 1; })) << OnServer();
+}
+
 TEST_F(Watch, ADeleteAtTheCompactionRevisionIsNotMissedSilently) {
   const Revision put = Put("k", "v");
   const Revision deleted = Must(direct_.Delete("k", {.delivery = Delivery::kAtMostOnce})).revision;
