@@ -78,13 +78,14 @@ core::Pending Queue::Expect() {
 }
 
 // A call on an idle channel queues a request to dial. gRPC 1.51 obeys one that it comes to after
-// the channel's end, and nothing closes that connection. A watch passes through the same queue.
+// the channel's end, and nothing closes that connection. A request for the channel's state is
+// served after it, and at once if it names a state that a live channel is never in.
 void Queue::Discard(std::shared_ptr<grpc::Channel> channel) {
   if (channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_IDLE) {
     return KeepWhileDialling(std::move(channel));
   }
   ++settling_;
-  channel->NotifyOnStateChange(GRPC_CHANNEL_READY, In(kLongestSettling), get(),
+  channel->NotifyOnStateChange(GRPC_CHANNEL_SHUTDOWN, In(kLongestSettling), get(),
                                Tag([this, channel](bool /*changed*/) {
                                  --settling_;
                                  KeepWhileDialling(channel);

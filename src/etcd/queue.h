@@ -34,7 +34,8 @@ class Queue final : public core::Loop::Poller {
   // Counts something whose messages are urgent, for as long as the result is kept.
   core::Pending Expect();
   // A failover hangs up on the members that are slower to connect. Where that would leak a socket,
-  // this keeps the channel until it has connected, or for half a minute.
+  // this keeps the channel until it has connected, or for half a minute. An idle one may be about
+  // to dial, and is kept until that is known.
   void Discard(std::shared_ptr<grpc::Channel> channel);
 
   void Wait(core::TimePoint until) override;
