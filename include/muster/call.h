@@ -27,8 +27,10 @@ struct RetryPolicy {
   Duration initial_backoff{50};
   Duration max_backoff{2'000};
   double multiplier = 2.0;
-  double jitter = 0.5;              // Each pause is shortened by a random share, up to this one.
-  Duration attempt_timeout{5'000};  // A ceiling: a silent member is left much sooner.
+  double jitter = 0.5;  // Each pause is shortened by a random share, up to this one.
+  // A ceiling: a silent member is left much sooner. Watches, heartbeats, and a wait's requests
+  // after its first allow at least the default.
+  Duration attempt_timeout{5'000};
   Duration total_timeout{60'000};
   int max_attempts = 0;  // 0: limited by time alone.
   Delivery delivery = Delivery::kExactlyOnce;

@@ -210,6 +210,10 @@ Client Client::Persistent() const {
     policy.initial_backoff = std::max(policy.initial_backoff, shortest);
     policy.max_backoff = std::max(policy.max_backoff, shortest);
   }
+  // And with attempts too short for a slow store, it would never succeed.
+  if (policy.attempt_timeout > Duration::zero()) {
+    policy.attempt_timeout = std::max(policy.attempt_timeout, RetryPolicy().attempt_timeout);
+  }
   return WithRetry(policy);
 }
 

@@ -271,6 +271,18 @@ TEST_F(Retry, BackgroundWorkNeverSpins) {
   EXPECT_EQ(backend_->times.size(), 21);
 }
 
+TEST_F(Retry, BackgroundWorkHasAtLeastTheDefaultTimeForAnAttempt) {
+  const auto time_for = [this](Duration asked) {
+    return Client(*connection_, {}, {.attempt_timeout = asked})
+        .Persistent()
+        .policy()
+        .attempt_timeout;
+  };
+  EXPECT_EQ(time_for(50ms), RetryPolicy().attempt_timeout);
+  EXPECT_EQ(time_for(1min), 1min);
+  EXPECT_EQ(time_for(0s), 0s);  // Still to be refused.
+}
+
 TEST_F(Retry, BadPoliciesAreRefused) {
   for (const RetryPolicy& policy :
        {RetryPolicy::Fixed(0, 1s), RetryPolicy::Fixed(3, -1s), RetryPolicy{.multiplier = 0.5},

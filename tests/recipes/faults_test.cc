@@ -66,6 +66,16 @@ TEST_F(RecipeFaults, DoubtPassesIfTheLeaseSurvived) {
   EXPECT_FALSE(Must(others_lock_.TryAcquire()));
 }
 
+// Its key would head the queue, and keep everybody out, without its owner ever being told.
+TEST_F(RecipeFaults, WaiterWithShortAttemptsGetsTheLockFromASlowStore) {
+  const Lock hasty = Must(Lock::Create(client_.WithRetry({.attempt_timeout = 50ms}), "job"));
+  client_.network().Inject(Fault::kLoseRequest, {.kind = RequestKind::kWrite, .silent = true});
+  auto waiter = InBackground([&] { return hasty.Acquire({.call = {.timeout = 20s}}); });
+  ASSERT_EQ(sim_.WaitUntilParked(), absl::OkStatus());
+  client_.network().SetFaultRates({.delay = 80ms});
+  EXPECT_EQ(AdvanceUntil(std::move(waiter)).status(), absl::OkStatus());
+}
+
 TEST_F(RecipeFaults, WaiterThatGivesUpInAnOutageWithdrawsAfterIt) {
   const Hold hold = Must(others_lock_.Acquire());
   std::stop_source stop;

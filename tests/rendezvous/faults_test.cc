@@ -300,15 +300,14 @@ TEST_F(Simulated, AJobOpensThoughItsFirstNodeNeverGetsTo) {
 
 TEST_F(Simulated, AFirstNodeThatIsReplacedBeforeItOpensTheJobIsToldAtOnce) {
   SetSize(2);
-  const SimulatedClient hasty = sim_.Connect({.retry = {.attempt_timeout = 100ms}});
-  hasty.network().Inject(Fault::kLoseRequest,
-                         {.kind = RequestKind::kWrite, .skip = 1, .silent = true});
-  Add("a", hasty).Start({.call = {.timeout = kForever}});
+  AddApart("a").Inject(Fault::kLoseRequest,
+                       {.kind = RequestKind::kWrite, .skip = 1, .silent = true});
+  node("a").Start({.call = {.timeout = kForever}});
   ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
   const std::unique_ptr<TestNode> older = std::move(nodes_["a"]);
   Add("a").Start({.call = {.timeout = kForever}});
   ASSERT_THAT(sim_.WaitUntilParked(2), IsOk());
-  sim_.Advance(300ms);
+  sim_.Advance(RetryPolicy().attempt_timeout + 200ms);
   ASSERT_TRUE(Eventually([&] { return !older->waiting(); }));
   EXPECT_THAT(older->Result(), FailsAs(IsSuperseded, "a newer node"));
 }
