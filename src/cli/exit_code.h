@@ -13,6 +13,8 @@ inline constexpr int kExitStreamFailed = 74;
 inline constexpr int kExitOutcomeUnknown = 75;
 inline constexpr int kExitDenied = 77;
 inline constexpr int kExitTimedOut = 124;
+inline constexpr int kExitCannotRun = 126;  // As a shell has these two.
+inline constexpr int kExitNotFound = 127;
 inline constexpr int kExitSignalBase = 128;
 inline constexpr int kExitBrokenPipe = 141;  // As if by SIGPIPE, and as silent.
 

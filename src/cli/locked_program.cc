@@ -23,8 +23,6 @@
 namespace muster::cli {
 namespace {
 
-constexpr int kExitCannotRun = 126;  // As a shell has these two.
-constexpr int kExitNotFound = 127;
 constexpr Duration kDefaultMaxPause{60'000};
 // Short, because by then another holder may be running.
 constexpr Duration kGracePeriod{2'000};
@@ -35,7 +33,7 @@ constexpr std::array kSuspending = {SIGTSTP, SIGTTIN, SIGTTOU};
 std::array<std::atomic<bool>, NSIG> received{};
 sem_t news;  // Posted for a signal, a change of the lock's state, and the program's end.
 
-void OnSignal(int signal) {
+void NoteSignal(int signal) {
   const int saved_errno = errno;
   received[signal] = true;
   sem_post(&news);
@@ -79,7 +77,7 @@ class SignalRelay {
       sigaction(signal, nullptr, &before_[signal]);
       if (signal == SIGHUP && before_[signal].sa_handler == SIG_IGN) continue;  // Under nohup.
       struct sigaction action {};
-      action.sa_handler = OnSignal;
+      action.sa_handler = NoteSignal;
       action.sa_flags = SA_RESTART;
       sigaction(signal, &action, nullptr);
     }

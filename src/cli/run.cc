@@ -31,8 +31,6 @@ namespace {
 
 using launch::LaunchSettings;
 
-constexpr int kExitCannotExecute = 126;
-constexpr int kExitNotFound = 127;
 constexpr int kWorkersWithinUsualLimit = 32;
 // For a host that is told to stop: its peers have yet to read that it has left.
 constexpr Duration kFarewell{250};
@@ -100,7 +98,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   absl::StatusOr<Launcher> launcher = Launcher::Create(*store, std::move(options));
   if (absl::IsNotFound(launcher.status())) return WithExitCode(launcher.status(), kExitNotFound);
   if (absl::IsPermissionDenied(launcher.status())) {
-    return WithExitCode(launcher.status(), kExitCannotExecute);
+    return WithExitCode(launcher.status(), kExitCannotRun);
   }
   if (!launcher.ok()) return launcher.status();
 

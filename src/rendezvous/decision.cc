@@ -23,7 +23,7 @@ std::string NamesOf(const Members& members) {
   return ShowList(names);
 }
 
-std::string Show(const Settings& settings) {
+std::string ShowSettings(const Settings& settings) {
   std::string text = absl::StrCat(settings.min_peers);
   if (settings.max_peers != settings.min_peers) absl::StrAppend(&text, ":", settings.max_peers);
   absl::StrAppend(&text, settings.max_peers == 1 ? " node" : " nodes");
@@ -50,9 +50,9 @@ std::optional<decision::Refuse> CheckSettings(const Members& applicants, const M
   std::erase_if(ours, differs);
   std::erase_if(theirs, [&](const Member* member) { return member->record.settings != other; });
   return decision::Refuse{
-      absl::InvalidArgumentError(
-          absl::StrCat("the nodes disagree about the job's size or order: ", Show(settings),
-                       " for ", NamesOf(ours), ", but ", Show(other), " for ", NamesOf(theirs))),
+      absl::InvalidArgumentError(absl::StrCat(
+          "the nodes disagree about the job's size or order: ", ShowSettings(settings), " for ",
+          NamesOf(ours), ", but ", ShowSettings(other), " for ", NamesOf(theirs))),
       members.empty() ? applicants : theirs};
 }
 

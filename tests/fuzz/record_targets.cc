@@ -88,7 +88,7 @@ void CheckBounds(const Roster& roster) {
 // The chair goes through all of them.
 void CheckBounds(const Refusals& refusals) {
   std::size_t revisions = 0;
-  for (const Refusal& refusal : refusals) revisions += refusal.records.size();
+  for (const auto& refusal : refusals) revisions += refusal.records.size();
   MUSTER_PROPERTY(revisions <= 8 * Encode(refusals).size());
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "muster/hold.h"
 #include "muster/store.h"
 #include "support/eventually.h"
 #include "support/test_store.h"
@@ -22,6 +23,7 @@ using namespace std::chrono_literals;
 // Longer than any test, so that a key which goes was removed and did not just expire.
 inline constexpr std::chrono::seconds kLongTtl{600};
 inline const CallOptions kPatiently{.timeout = kPatience};
+inline const HoldOptions kHold{.ttl = kLongTtl, .call = kPatiently};
 
 template <class T>
 T Must(absl::StatusOr<T> result) {

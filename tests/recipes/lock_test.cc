@@ -11,8 +11,6 @@ namespace {
 using absl::StatusCode;
 using testing::ElementsAre;
 
-const HoldOptions kHold{.ttl = kLongTtl, .call = kPatiently};
-
 class LockTest : public OnEachStore {
  protected:
   Lock lock_ = Must(Lock::Create(store_, "job"));

@@ -11,8 +11,6 @@ using absl::StatusCode;
 using testing::ElementsAre;
 using Addresses = std::vector<std::string>;
 
-const HoldOptions kHold{.ttl = kLongTtl, .call = kPatiently};
-
 Addresses AddressesOf(const absl::StatusOr<std::vector<ParameterServer>>& servers) {
   if (!servers.ok()) return {absl::StatusCodeToString(servers.status().code())};
   Addresses addresses;

@@ -204,9 +204,9 @@ class Launcher {
   Pending gather_;
 };
 
-class Simulation {
+class Scenario {
  public:
-  Simulation(const SimulationPlan& plan, SimulationReport& report)
+  Scenario(const SimulationPlan& plan, SimulationReport& report)
       : report_(report),
         world_{std::mt19937_64(plan.seed), Auditor(report)},
         store_({.seed = plan.seed}),
@@ -226,7 +226,7 @@ class Simulation {
     }
   }
 
-  ~Simulation() {
+  ~Scenario() {
     for (Host& host : hosts_) Kill(host);
   }
 
@@ -413,10 +413,10 @@ class Simulation {
 
 SimulationReport Simulate(const SimulationPlan& plan) {
   SimulationReport report;
-  Simulation simulation(plan, report);
+  Scenario scenario(plan, report);
   while (report.rounds < plan.rounds && report.violations.empty()) {
-    simulation.Storm();
-    if (report.violations.empty()) simulation.Calm();
+    scenario.Storm();
+    if (report.violations.empty()) scenario.Calm();
   }
   return report;
 }
