@@ -192,7 +192,7 @@ Client Client::WithRetry(const RetryPolicy& policy) const {
 
 Client Client::Among(int size, const CallOptions& wait) const {
   Client among(*connection_, view_, wait.retry.value_or(policy_));
-  // They may be made persistent, and then attempts that are too short would fail for ever.
+  // They may be made persistent, and a store that was given long attempts may need them.
   among.policy_.attempt_timeout = std::max(among.policy_.attempt_timeout, policy_.attempt_timeout);
   if (among.policy_.max_attempts == 0) {
     among.crowd_ = {size, Later(loop().Now(), wait.timeout.value_or(kForever))};
@@ -210,11 +210,7 @@ Client Client::Persistent() const {
     policy.initial_backoff = std::max(policy.initial_backoff, shortest);
     policy.max_backoff = std::max(policy.max_backoff, shortest);
   }
-  // And with attempts too short for a slow store, it would never succeed.
-  if (policy.attempt_timeout > Duration::zero()) {
-    policy.attempt_timeout = std::max(policy.attempt_timeout, RetryPolicy().attempt_timeout);
-  }
-  return WithRetry(policy);
+  return WithRetry(Unhurried(policy));
 }
 
 Pending Client::Get(std::string_view key, const CallOptions& call, Done<GetResult> done) const {

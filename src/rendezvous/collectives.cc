@@ -171,7 +171,7 @@ class Gather {
                  {Op::Read(KeyRange::Key(keys_.output)),
                   Op::Read(KeyRange::Prefix(keys_.inputs), {.keys_only = true}),
                   Op::Read(KeyRange::Key(RosterKey(seat_->generation())))},
-                 {.timeout = kAfterword}, [this, timeout](const absl::StatusOr<TxnResult>& found) {
+                 Afterword(seat_->client), [this, timeout](const absl::StatusOr<TxnResult>& found) {
                    if (!found.ok()) return Finish(found.status());
                    if (!found->results[0].kvs.empty()) return Pass(found->results[0].kvs[0]);
                    Finish(absl::DeadlineExceededError(

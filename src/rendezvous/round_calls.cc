@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/await.h"
+#include "core/retry.h"
 #include "core/status.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
@@ -179,6 +180,7 @@ core::Pending Finish(const SeatPtr& seat, const CallOptions& call, Done<Change> 
   // This is a wait, so without a timeout it has no limit.
   CallOptions wait = call;
   wait.timeout = call.timeout.value_or(kForever);
+  wait.retry = core::Unhurried(call.retry.value_or(seat->client.policy()));
   const Budget budget(seat->client, wait);
   return InSteps([&](core::Pending& step) {
     step = seat->client.Commit(

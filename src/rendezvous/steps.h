@@ -8,11 +8,17 @@
 
 #include "core/client.h"
 #include "core/loop.h"
+#include "core/retry.h"
 
 namespace muster::rendezvous {
 
 // How long a call that has been cut short may still spend on saying why, or on tidying up.
 inline constexpr Duration kAfterword{2'000};
+
+// For the last read of a wait.
+inline CallOptions Afterword(const core::Client& client) {
+  return {.timeout = kAfterword, .retry = core::Unhurried(client.policy())};
+}
 
 // Keeps `object` until the result is cancelled.
 template <class T>

@@ -127,6 +127,29 @@ TEST_F(Simulated, TheLastToFinishEndsTheJobWithoutAChair) {
   EXPECT_EQ(node("b").master.Finish(node("b").round).value().job_state, JobState::kCompleted);
 }
 
+TEST_F(Simulated, ANodeWithShortAttemptsFinishesOnASlowStore) {
+  SetSize(1);
+  const SimulatedClient hasty = sim_.Connect({.retry = {.attempt_timeout = 50ms}});
+  Add("a", hasty);
+  Form({"a"});
+  hasty.network().SetFaultRates({.delay = 80ms});
+  const auto end =
+      Pumping([&] { return node("a").master.Finish(node("a").round, {.timeout = 10s}); });
+  ASSERT_THAT(end, IsOk());
+  EXPECT_EQ(end->job_state, JobState::kCompleted);
+}
+
+TEST_F(Simulated, ANodeWithShortAttemptsFindsAKeyThatWasSetBeforeTheEnd) {
+  SetSize(1);
+  const SimulatedClient hasty = sim_.Connect({.retry = {.attempt_timeout = 50ms}});
+  TestNode& a = Add("a", hasty);
+  Form({"a"});
+  ASSERT_THAT(a.master.Set(a.round, "k", "v"), IsOk());
+  ASSERT_THAT(a.master.Finish(a.round), IsOk());
+  hasty.network().SetFaultRates({.delay = 80ms});
+  EXPECT_EQ(Pumping([&] { return a.master.WaitFor(a.round, "k"); }).value_or("over"), "v");
+}
+
 TEST_F(Simulated, AJobWhoseNodesAllFinishedAndDiedHasCompleted) {
   Form({"a"});
   nodes_.clear();
