@@ -58,6 +58,10 @@ class Hold {
   std::stop_token lost() const;
   // Calls back with the present state, and then with each change. See Done for the thread.
   Subscription Subscribe(absl::AnyInvocable<void(State)> callback) const;
+  // Calls back with the time before which the lease cannot run out, and again after each refresh.
+  // Work that cannot be fenced has to stand still by then.
+  Subscription SubscribeToLeaseDeadline(
+      absl::AnyInvocable<void(std::chrono::steady_clock::time_point)> callback) const;
 
   // Removes the key; one that is already gone is not an error. The hold is lost even if this
   // fails, and the removal then goes on in the background.

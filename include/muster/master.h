@@ -187,6 +187,10 @@ class Master {
   Session::State lease_state() const;
   // Calls back with the present state, and then with each change.
   Subscription SubscribeToLeaseState(absl::AnyInvocable<void(Session::State)> callback) const;
+  // Calls back with the time before which the lease cannot run out, and again after each refresh.
+  // Workers that must never run beside their successors have to stand still by then.
+  Subscription SubscribeToLeaseDeadline(
+      absl::AnyInvocable<void(std::chrono::steady_clock::time_point)> callback) const;
 
   // The next three are fenced: once the round is over, they change nothing and fail with
   // IsRoundOver. When several nodes ask together, the first one's is recorded. Messages are cut at

@@ -130,6 +130,7 @@ class Committing final : public RetryLoop {
       : RetryLoop(client, call),
         name_(name),
         subject_(Subject(txn)),
+        leases_(LeasesOf(txn)),
         view_(client.view()),
         txn_(std::move(txn)),
         delivery_(delivery.value_or(policy().delivery)),
@@ -141,6 +142,16 @@ class Committing final : public RetryLoop {
     if (!txn.then.empty()) return txn.then.front().range;
     if (!txn.when.empty()) return txn.when.front().range;
     return txn.otherwise.empty() ? KeyRange::Key("") : txn.otherwise.front().range;
+  }
+
+  static std::vector<LeaseId> LeasesOf(const Txn& txn) {
+    std::vector<LeaseId> leases;
+    for (const std::vector<Op>* branch : {&txn.then, &txn.otherwise}) {
+      for (const Op& op : *branch) {
+        if (op.lease != LeaseId::kNone) leases.push_back(op.lease);
+      }
+    }
+    return leases;
   }
 
   Pending Try(const Attempt& attempt) override {
@@ -159,6 +170,9 @@ class Committing final : public RetryLoop {
   void GiveUp(absl::Status status) override {
     if (auto result = write_ ? write_->Salvage() : std::nullopt) return Answer(std::move(*result));
     write_.reset();
+    if (IsLeaseLost(status)) {
+      for (const LeaseId id : leases_) connection().kept_leases().Refresh(id);
+    }
     std::exchange(done_, nullptr)(std::move(status));
   }
 
@@ -167,6 +181,7 @@ class Committing final : public RetryLoop {
 
   const char* name_;
   KeyRange subject_;
+  std::vector<LeaseId> leases_;
   View view_;
   Txn txn_;
   Delivery delivery_;

@@ -24,6 +24,9 @@ LeaseId RandomLeaseId(Loop& loop);
 struct GrantedLease {
   Lease lease{};
   TimePoint asked{};  // The TTL counts from here.
+
+  // The store cannot expire the lease before this.
+  TimePoint deadline() const { return Later(asked, lease.ttl); }
 };
 
 // Clients that send the same request at about the same time, and wait for its effect.
@@ -39,6 +42,7 @@ class Client {
  public:
   using UpdateHandler = absl::AnyInvocable<void(absl::StatusOr<WatchUpdate>)>;
   using LeaseHandler = absl::AnyInvocable<void(Session::State)>;
+  using RenewalHandler = absl::AnyInvocable<void(TimePoint deadline)>;
 
   Client(Connection& connection, View view, const RetryPolicy& policy)
       : connection_(&connection), view_(std::move(view)), policy_(policy) {}
@@ -72,8 +76,9 @@ class Client {
   Pending TimeToLive(LeaseId id, bool keys, const CallOptions& call, Done<LeaseInfo> done) const;
 
   // Refreshes the lease every third of its TTL. It starts as kAlive, and `handler` gets each
-  // change.
-  Pending KeepAlive(const GrantedLease& granted, LeaseHandler handler) const;
+  // change. `on_renewal` gets each new deadline, and may destroy nothing.
+  Pending KeepAlive(const GrantedLease& granted, LeaseHandler handler,
+                    RenewalHandler on_renewal = nullptr) const;
 
   // As Store::Subscribe, with no buffer. A snapshot costs a watch and then a read. With `after` it
   // is the watch alone, but etcd may take 100 ms to send the first events.

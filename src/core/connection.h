@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "core/backend.h"
+#include "core/kept_leases.h"
 #include "core/listeners.h"
 #include "core/log.h"
 #include "core/loop.h"
@@ -43,6 +44,7 @@ class Connection {
   bool closed() const { return closed_; }
   ConnectionState state() const;
   LogThrottle& retry_log() { return retry_log_; }
+  KeptLeases& kept_leases() { return kept_leases_; }
 
   // Runs `task` when the connection closes, or soon if it already has.
   Pending OnClose(Task task);
@@ -70,6 +72,7 @@ class Connection {
   ConnectionState announced_;
   Pending announcement_;
   LogThrottle retry_log_;
+  KeptLeases kept_leases_;
   std::map<std::uint64_t, Pending> adopted_;
   std::uint64_t adoptions_ = 0;
 };

@@ -1,6 +1,7 @@
 // Client's lease calls.
 #include <algorithm>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -73,12 +74,15 @@ Pending TryFreshGrant(Connection& connection, std::chrono::seconds ttl, const At
       });
 }
 
-class LeaseKeeper {
+class LeaseKeeper final : private KeptLeases::Keeper {
  public:
-  LeaseKeeper(const Client& client, const GrantedLease& granted, Client::LeaseHandler handler)
+  LeaseKeeper(const Client& client, const GrantedLease& granted, Client::LeaseHandler handler,
+              Client::RenewalHandler on_renewal)
       : client_(client.WithRetry(Urgent(client.policy(), granted.lease.ttl))),
         id_(granted.lease.id),
-        handler_(std::make_shared<Client::LeaseHandler>(std::move(handler))) {
+        handler_(std::make_shared<Client::LeaseHandler>(std::move(handler))),
+        on_renewal_(std::move(on_renewal)) {
+    listed_ = client_.connection().kept_leases().Add(id_, *this);
     close_ = client_.connection().OnClose([this] { Lose(); });
     Schedule(granted);
   }
@@ -95,8 +99,8 @@ class LeaseKeeper {
   void Schedule(const GrantedLease& granted) {
     Loop& loop = client_.loop();
     const Duration ttl = granted.lease.ttl;
-    refresh_ = loop.At(Later(granted.asked, ttl / 3), [this] { Refresh(); });
-    doubt_ = loop.At(Later(granted.asked, ttl), [this, ttl] {
+    refresh_ = loop.At(Later(granted.asked, ttl / 3), [this] { RefreshNow(); });
+    doubt_ = loop.At(granted.deadline(), [this, ttl] {
       if (state_ == Session::State::kAlive) {
         Log(LogLevel::kWarning, absl::StrCat(Describe(id_), " is in doubt: no refresh has been ",
                                              "acknowledged for ", FormatDuration(ttl)));
@@ -105,12 +109,14 @@ class LeaseKeeper {
     });
   }
 
-  void Refresh() {
+  void RefreshNow() override {
+    if (std::exchange(refreshing_, true)) return;
     refresh_ = client_.Refresh(id_, {}, [this](const absl::StatusOr<GrantedLease>& granted) {
+      refreshing_ = false;
       if (granted.ok()) {
         Schedule(*granted);
-        const TimePoint safe_until = Later(granted->asked, granted->lease.ttl);
-        if (client_.loop().Now() < safe_until) Become(Session::State::kAlive);
+        if (on_renewal_) on_renewal_(granted->deadline());
+        if (client_.loop().Now() < granted->deadline()) Become(Session::State::kAlive);
       } else if (IsLeaseLost(granted.status()) || IsStoreReset(granted.status())) {
         Log(LogLevel::kWarning, Describe(id_) + " is lost: the store no longer has it");
         Lose();
@@ -118,12 +124,13 @@ class LeaseKeeper {
         // Only the store can say that a lease is gone, so even a refused login is tried again.
         client_.connection().retry_log().Log(client_.loop().Now(), LogLevel::kError,
                                              MessageOf(granted.status()));
-        refresh_ = client_.loop().After(client_.policy().max_backoff, [this] { Refresh(); });
+        refresh_ = client_.loop().After(client_.policy().max_backoff, [this] { RefreshNow(); });
       }
     });
   }
 
-  void Lose() {
+  void Lose() override {
+    listed_.Cancel();
     refresh_.Cancel();
     doubt_.Cancel();
     close_.Cancel();
@@ -139,11 +146,28 @@ class LeaseKeeper {
   Client client_;
   LeaseId id_;
   std::shared_ptr<Client::LeaseHandler> handler_;
+  Client::RenewalHandler on_renewal_;
   Session::State state_ = Session::State::kAlive;
+  bool refreshing_ = false;
+  Pending listed_;
   Pending refresh_;
   Pending doubt_;
   Pending close_;
 };
+
+// Tells the lease's keeper if the answer is that it is gone; last, since the keeper's owner may own
+// the call too.
+template <class T>
+Done<T> TellingKeeper(Connection& connection, LeaseId id, Done<T> done) {
+  return [&connection, id, done = std::move(done)](absl::StatusOr<T> result) mutable {
+    constexpr bool kRevoking = std::is_same_v<T, Nothing>;
+    const bool gone = result.ok() ? kRevoking : IsLeaseLost(result.status());
+    KeptLeases& leases = connection.kept_leases();
+    const LeaseId lease = id;  // `done` may destroy this closure.
+    std::move(done)(std::move(result));
+    if (gone) leases.TellGone(lease);
+  };
+}
 
 }  // namespace
 
@@ -173,7 +197,7 @@ Pending Client::Refresh(LeaseId id, const CallOptions& call, Done<GrantedLease> 
         return connection->backend().Refresh(id, attempt,
                                              Stamped(connection->loop().Now(), std::move(reply)));
       },
-      std::move(done), CheckLease(id));
+      TellingKeeper(*connection_, id, std::move(done)), CheckLease(id));
 }
 
 Pending Client::Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) const {
@@ -193,7 +217,8 @@ Pending Client::Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) 
               std::move(reply)(std::move(outcome));
             });
       },
-      [sent, done = std::move(done)](absl::StatusOr<Nothing> result) mutable {
+      [sent, done = TellingKeeper(*connection_, id, std::move(done))](
+          absl::StatusOr<Nothing> result) mutable {
         if (!result.ok() && *sent) result = MarkOutcomeUnknown(result.status());
         std::move(done)(std::move(result));
       },
@@ -217,7 +242,8 @@ Pending Client::TimeToLive(LeaseId id, bool keys, const CallOptions& call,
       [connection = connection_, id, keys](const Attempt& attempt, bool, Reply<LeaseInfo> reply) {
         return connection->backend().TimeToLive(id, keys, attempt, std::move(reply));
       },
-      [view = view_, done = std::move(done)](absl::StatusOr<LeaseInfo> info) mutable {
+      [view = view_, done = TellingKeeper(*connection_, id, std::move(done))](
+          absl::StatusOr<LeaseInfo> info) mutable {
         if (info.ok()) {
           std::erase_if(info->keys,
                         [&](const std::string& key) { return !key.starts_with(view.prefix()); });
@@ -229,8 +255,10 @@ Pending Client::TimeToLive(LeaseId id, bool keys, const CallOptions& call,
       CheckLease(id));
 }
 
-Pending Client::KeepAlive(const GrantedLease& granted, LeaseHandler handler) const {
-  return Pending([keeper = std::make_unique<LeaseKeeper>(*this, granted, std::move(handler))] {});
+Pending Client::KeepAlive(const GrantedLease& granted, LeaseHandler handler,
+                          RenewalHandler on_renewal) const {
+  return Pending([keeper = std::make_unique<LeaseKeeper>(*this, granted, std::move(handler),
+                                                         std::move(on_renewal))] {});
 }
 
 }  // namespace muster::core

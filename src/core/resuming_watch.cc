@@ -169,6 +169,7 @@ void ResumingWatch::OnEnded(Failure failure) {
 }
 
 void ResumingWatch::LoseHistory(const absl::Status& why) {
+  if (IsStoreReset(why)) client_.connection().kept_leases().RefreshAll();
   if (!snapshots_) return Fail(why);
   if (IsStoreReset(why)) {
     reset_ |= seen_ > 0;

@@ -161,6 +161,7 @@ void RetryLoop::Interrupted(const absl::Status& why) {
 void RetryLoop::End(const absl::Status& status) {
   const bool in_doubt = InDoubt();
   Halt();
+  if (IsStoreReset(status)) connection_.kept_leases().RefreshAll();
   absl::Status last = WithMessage(status, absl::StrCat(Name(), in_doubt ? ": outcome unknown" : "",
                                                        ": ", status.message(), History()));
   GiveUp(in_doubt ? MarkOutcomeUnknown(std::move(last)) : std::move(last));

@@ -92,6 +92,16 @@ Subscription Hold::Subscribe(absl::AnyInvocable<void(State)> callback) const {
                                 });
 }
 
+Subscription Hold::SubscribeToLeaseDeadline(
+    absl::AnyInvocable<void(core::TimePoint)> callback) const {
+  if (!state_) return {};
+  return core::Subscribe<core::TimePoint>(state_->store_, std::move(callback),
+                                          [this](const core::Emitter<core::TimePoint>& emit) {
+                                            emit(state_->tenure_->deadline());
+                                            return state_->tenure_->OnRenewal(emit);
+                                          });
+}
+
 absl::Status Hold::Release(const CallOptions& options) {
   if (!state_) return absl::OkStatus();
   CallOptions call = options;

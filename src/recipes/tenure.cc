@@ -17,13 +17,16 @@ constexpr Duration kPauseAfterRefusal{2'000};
 }  // namespace
 
 Tenure::Tenure(const core::Client& client, const core::GrantedLease& granted)
-    : client_(client), lease_(granted.lease) {
-  keeper_ = client_.KeepAlive(granted, [this](Session::State state) {
-    if (state != Session::State::kLost) return listeners_.Notify(state_ = state);
-    Lose(client_.connection().closed()
-             ? core::ClosedError()
-             : core::LeaseLostError("the store no longer has " + core::Describe(lease_.id)));
-  });
+    : client_(client), lease_(granted.lease), deadline_(granted.deadline()) {
+  keeper_ = client_.KeepAlive(
+      granted,
+      [this](Session::State state) {
+        if (state != Session::State::kLost) return listeners_.Notify(state_ = state);
+        Lose(client_.connection().closed()
+                 ? core::ClosedError()
+                 : core::LeaseLostError("the store no longer has " + core::Describe(lease_.id)));
+      },
+      [this](core::TimePoint deadline) { renewals_.Notify(deadline_ = deadline); });
 }
 
 Tenure::~Tenure() { RevokeInBackground(); }

@@ -27,6 +27,7 @@ class Tenure {
   const Lease& lease() const { return lease_; }
   Session::State state() const { return state_; }
   const absl::Status& why_lost() const { return why_lost_; }
+  core::TimePoint deadline() const { return deadline_; }
   // These two are set by Guard.
   const std::string& key() const { return key_; }
   Revision created() const { return created_; }
@@ -37,6 +38,11 @@ class Tenure {
   // `handler` gets each change of state, and may destroy this.
   core::Pending OnChange(absl::AnyInvocable<void(Session::State)> handler) {
     return listeners_.Add(std::move(handler));
+  }
+
+  // `handler` must only queue its news.
+  core::Pending OnRenewal(core::Client::RenewalHandler handler) {
+    return renewals_.Add(std::move(handler));
   }
 
   // Gives up the tenure and revokes its lease; if that fails, it goes on in the background. No
@@ -53,12 +59,14 @@ class Tenure {
 
   core::Client client_;
   Lease lease_;
+  core::TimePoint deadline_;
   std::string key_;
   Revision created_ = 0;
   Session::State state_ = Session::State::kAlive;
   absl::Status why_lost_;
   bool revoking_ = false;  // Somebody is seeing to it, or it is done.
   core::Listeners<Session::State> listeners_;
+  core::Listeners<core::TimePoint> renewals_;
   core::Pending keeper_;
   core::Pending watch_;
 };

@@ -131,6 +131,15 @@ Subscription Master::SubscribeToLeaseState(
       });
 }
 
+Subscription Master::SubscribeToLeaseDeadline(
+    absl::AnyInvocable<void(core::TimePoint)> callback) const {
+  return core::Subscribe<core::TimePoint>(impl_->store, std::move(callback),
+                                          [&](const core::Emitter<core::TimePoint>& emit) {
+                                            emit(impl_->node->lease_deadline());
+                                            return impl_->node->OnRenewal(emit);
+                                          });
+}
+
 absl::Status Master::RequestRestart(const Round& round, std::string_view reason,
                                     const CallOptions& options) {
   return impl_->InRound<Nothing>(round, rendezvous::RequestRestart, std::string(reason), options)

@@ -47,12 +47,17 @@ class Node final : private Presence::Observer {
   core::Pending OnLeaseChange(core::Listeners<Session::State>::Handler handler) {
     return lease_listeners_.Add(std::move(handler));
   }
+  core::TimePoint lease_deadline() const { return lease_deadline_; }
+  core::Pending OnRenewal(core::Client::RenewalHandler handler) {
+    return renewals_.Add(std::move(handler));
+  }
 
  private:
   friend class Join;
 
   void OnNews() override;
   void OnLeaseState(Session::State state) override;
+  void OnLeaseDeadline(core::TimePoint at) override { renewals_.Notify(lease_deadline_ = at); }
   void OnBroken(const absl::Status& why) override;
 
   void Attend(const core::Client& in_crowd, const CallOptions& grant, bool wants_rosters);
@@ -87,6 +92,8 @@ class Node final : private Presence::Observer {
 
   Session::State lease_state_ = Session::State::kLost;
   core::Listeners<Session::State> lease_listeners_;
+  core::TimePoint lease_deadline_;
+  core::Listeners<core::TimePoint> renewals_;
   core::Pending eviction_;    // Of the node that this one replaces.
   core::Pending revocation_;  // Of a lease that was given up in passing.
 };

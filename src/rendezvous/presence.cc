@@ -59,10 +59,14 @@ void Presence::TakeBoard(ListResult board) {
 void Presence::OnGranted(const absl::StatusOr<core::GrantedLease>& granted) {
   if (!granted.ok()) return Break(granted.status());
   lease_ = granted->lease.id;
-  heartbeat_ = client_.KeepAlive(*granted, [this](Session::State state) {
-    if (state != Session::State::kLost) return observer_.OnLeaseState(state);
-    Break(core::LeaseLostError("this node's lease ran out"));
-  });
+  heartbeat_ = client_.KeepAlive(
+      *granted,
+      [this](Session::State state) {
+        if (state != Session::State::kLost) return observer_.OnLeaseState(state);
+        Break(core::LeaseLostError("this node's lease ran out"));
+      },
+      [this](core::TimePoint deadline) { observer_.OnLeaseDeadline(deadline); });
+  observer_.OnLeaseDeadline(granted->deadline());
   observer_.OnLeaseState(Session::State::kAlive);
   observer_.OnNews();
 }

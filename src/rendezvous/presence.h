@@ -18,10 +18,11 @@ class Presence {
   class Observer {
    public:
     virtual ~Observer() = default;
-    // The lease has come, the watch stands, or the board has moved on by one revision. These two
+    // The lease has come, the watch stands, or the board has moved on by one revision. These three
     // may not destroy the Presence.
     virtual void OnNews() = 0;
     virtual void OnLeaseState(Session::State state) = 0;
+    virtual void OnLeaseDeadline(core::TimePoint deadline) = 0;
     // The last call, which may. IsLeaseLost, IsStoreReset, IsSuperseded or a permanent error.
     virtual void OnBroken(const absl::Status& why) = 0;
   };

@@ -5,6 +5,7 @@ endif()
 muster_test(recipes PROGRAMS muster_cli ${example_programs} SOURCES
   ${example_tests}
   faults_test.cc
+  lease_news_test.cc
   lock_command_test.cc
   lock_test.cc
   parameter_servers_test.cc
