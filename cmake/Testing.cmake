@@ -38,12 +38,20 @@ function(muster_test name)
   # The system's gRPC is not instrumented, which ThreadSanitizer has to be told.
   set(tsan "ignore_noninstrumented_modules=1 atexit_sleep_ms=0")
   set(labels ${area} ${arg_LABELS})
+  # muster keeps its token in the home folder, so tests get their own. They keep the user's cache.
+  set(home ${PROJECT_BINARY_DIR}/tests/home)
+  file(MAKE_DIRECTORY ${home})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}_properties.cmake)
   file(CONFIGURE OUTPUT ${script} @ONLY CONTENT [[
+set(cache "$ENV{XDG_CACHE_HOME}")
+if(NOT cache)
+  set(cache "$ENV{HOME}/.cache")
+endif()
 if(@target@_TESTS)
   set_tests_properties(${@target@_TESTS} PROPERTIES
     LABELS "@labels@"
     TIMEOUT @arg_TIMEOUT@
+    ENVIRONMENT "HOME=@home@;XDG_CACHE_HOME=${cache};MUSTER_TOKEN=;MUSTER_TOKEN_FILE="
     ENVIRONMENT_MODIFICATION
       "TSAN_OPTIONS=string_prepend:@tsan@ ;UBSAN_OPTIONS=string_prepend:print_stacktrace=1 ;LSAN_OPTIONS=string_prepend:print_suppressions=0 suppressions=@PROJECT_SOURCE_DIR@/tests/leaks.supp ")
 endif()

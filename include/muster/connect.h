@@ -19,7 +19,9 @@ struct ConnectOptions {
   std::optional<TlsOptions> tls{};
   std::string user{};
   std::string password{};
-  std::string token{};  // For the embedded master; others ignore it. MUSTER_TOKEN is not read.
+  // For the embedded master; others ignore it. If empty, it comes from MUSTER_TOKEN or
+  // MUSTER_TOKEN_FILE, or else, once a master asks for one, from ~/.config/muster/token.
+  std::string token{};
 };
 
 //   etcd://a:2379,b:2379[/directory]   an etcd cluster
@@ -33,7 +35,7 @@ absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& option
 struct JobStoreOptions {
   std::string url{};   // As for Connect. Required, unless `alone` or `first_node` is set.
   bool alone = false;  // The job has one node. With no URL it then uses no network at all.
-  // With no URL: host on a free port, with a fresh token in place of connect.token.
+  // With no URL: host on a free port, with a fresh token unless one is given.
   bool first_node = false;
   // Where the first node listens. Empty: the address of the default route's interface.
   std::string listen_host{};
@@ -42,6 +44,7 @@ struct JobStoreOptions {
   // The job's id. With it, a node does not join a master that a node of another job hosts, and that
   // is about to end: it waits for its own. Set it wherever jobs may follow one another on a port.
   std::string job{};
+  bool no_auth = false;  // As in HttpServerOptions, if this node hosts.
 };
 
 // The store for one node of a job. Given an embedded master's URL, the node that has that address
@@ -63,7 +66,7 @@ class JobStore {
   Store store() const { return store_; }
   // Whether the embedded master runs in this object. Destroying it then stops the master at once.
   bool hosts_store() const { return server_.has_value(); }
-  // What other nodes connect with.
+  // What other nodes connect with. The token is empty if this node neither hosts nor was given one.
   std::string url() const { return url_; }
   std::string token() const { return token_; }
 

@@ -16,7 +16,9 @@ struct HttpServerOptions {
   // "host:port" or "[v6]:port", and nowhere else; required. Port 0 is any free one. It may begin
   // with "http://".
   std::string listen{};
-  // If set, every route but GET /healthy needs it. Visible ASCII, 1,024 bytes at most.
+  // Every route but GET /healthy needs it. Visible ASCII, 1,024 bytes at most. If empty, it comes
+  // from MUSTER_TOKEN or MUSTER_TOKEN_FILE. Without those, a server on loopback has none, and any
+  // other takes the one in ~/.config/muster/token, which it makes if need be.
   std::string token{};
   MemoryStoreOptions store{};
   // How long a connection may stay idle, take to send a request, or leave a reply unread.
@@ -24,13 +26,18 @@ struct HttpServerOptions {
   // For JobStore, which sets it: the server ends with this job. It then tells the nodes of other
   // jobs to try again, and once Drain has begun, new nodes of this one too.
   std::string job{};
+  bool no_auth = false;  // Serve whoever can reach it, with no token. `token` must be empty.
 };
 
 // Serves on one thread of its own, however many clients wait. Thread-safe.
 class HttpStoreServer {
  public:
   // AlreadyExists if the port is in use, FailedPrecondition if the address is not this machine's,
-  // Unavailable if its name cannot be resolved, and InvalidArgument for a bad option.
+  // Unavailable if its name cannot be resolved, Unauthenticated if it needs a token and can get
+  // none, and InvalidArgument for a bad option.
+  //
+  // If holders may still trust the leases of an earlier server at this address, this one grants
+  // none until those have run out, and its clients retry.
   static absl::StatusOr<HttpStoreServer> Start(const HttpServerOptions& options);
 
   HttpStoreServer(HttpStoreServer&& other) noexcept;
@@ -41,10 +48,13 @@ class HttpStoreServer {
   // "http://host:port", with the port that was bound. For a wildcard, the host is an address that
   // other machines can use.
   std::string url() const;
+  // Empty if it needs none.
+  std::string token() const;
 
   // Waits until every client is done: it has called Close, or it has no connection, no lease and
-  // has asked nothing for two seconds. It fails with DeadlineExceeded or Cancelled if `options`
-  // ends the wait first. Either way the server goes on serving.
+  // has asked nothing for two seconds. A request that is neither muster's nor part of a Paddle
+  // job's joining does not count. It fails with DeadlineExceeded or Cancelled if `options` ends the
+  // wait first. Either way the server goes on serving.
   absl::Status Drain(const CallOptions& options = {}) const;
 
  private:

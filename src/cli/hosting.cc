@@ -21,12 +21,11 @@ void RaiseDescriptorLimit() {
 }
 
 void ShowJoinCommand(const JobStore& job_store, std::string_view command,
-                     const Arguments& arguments) {
+                     const Arguments& arguments, bool token_is_in_home) {
   std::vector<std::string> argv = {program_invocation_name, std::string(command), "--master",
                                    job_store.url()};
   std::string own;
   for (const auto& [name, value] : arguments.values) {
-    if (name == "token-file") continue;  // It would override the new master's own token.
     if (name == "name" || name == "value" || name == "node-rank" || name == "host") {
       own += (own.empty() ? ", each with its own --" : ", --") + name;
     } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false") {
@@ -37,8 +36,16 @@ void ShowJoinCommand(const JobStore& job_store, std::string_view command,
   }
   if (!arguments.program.empty()) argv.emplace_back("--");
   argv.insert(argv.end(), arguments.program.begin(), arguments.program.end());
-  Tell("run this on the other nodes" + own + ":\n\n  MUSTER_TOKEN=" +
-       core::ShellWord(job_store.token()) + " " + core::ShellWords(argv) + "\n");
+  std::string note;
+  if (token_is_in_home) {
+    note =
+        "a node that does not share this home folder needs MUSTER_TOKEN set to what "
+        "~/.config/muster/token holds here";
+  } else if (!job_store.token().empty() && !arguments.Find("token-file")) {
+    note = "each node needs the same MUSTER_TOKEN or MUSTER_TOKEN_FILE as this one";
+  }
+  if (!note.empty()) Tell(note);
+  Tell("run this on the other nodes" + own + ":\n\n  " + core::ShellWords(argv) + "\n");
 }
 
 }  // namespace muster::cli

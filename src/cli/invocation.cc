@@ -14,6 +14,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "http/token.h"
 #include "muster/connect.h"
 #include "muster/log.h"
 
@@ -43,8 +44,9 @@ absl::StatusOr<EtcdOptions> SecurityFlags(const Arguments& arguments) {
   if (!password.ok()) return password.status();
   EtcdOptions options{.user = arguments.Text("user"), .password = *password};
   const std::size_t colon = options.user.find(':');
-  if (options.password.empty() && colon != std::string::npos) {
-    options.password = options.user.substr(colon + 1);
+  // Even if there is a password already: errors show the name.
+  if (colon != std::string::npos) {
+    if (options.password.empty()) options.password = options.user.substr(colon + 1);
     options.user.resize(colon);
   }
   const TlsOptions tls{.ca_file = arguments.Text("cacert"),
@@ -59,7 +61,8 @@ absl::StatusOr<EtcdOptions> SecurityFlags(const Arguments& arguments) {
 absl::StatusOr<ConnectOptions> ConnectFlags(const Arguments& arguments) {
   const absl::StatusOr<EtcdOptions> flags = SecurityFlags(arguments);
   if (!flags.ok()) return flags.status();
-  const absl::StatusOr<std::string> token = FindToken(arguments);
+  absl::StatusOr<std::string> token = TokenFromFlags(arguments);
+  if (token.ok()) token = http::ChosenToken(*token);
   if (!token.ok()) return token.status();
   return ConnectOptions{
       .tls = flags->tls, .user = flags->user, .password = flags->password, .token = *token};
@@ -173,19 +176,30 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
   if (!connect_) connect_ = ConnectFlags(arguments_);
   if (!connect_->ok()) return connect_->status();
 
+  ConnectOptions connect = **connect_;
+  const bool no_auth = arguments_.Flag("no-auth");
+  // The library's fresh token could reach the other nodes only by being printed.
+  const bool from_home = !url && max_peers > 1 && !no_auth && connect.token.empty();
+  if (from_home) {
+    absl::StatusOr<std::string> token = http::HomeToken();
+    if (!token.ok()) return token.status();
+    connect.token = *std::move(token);
+  }
+
   // Before a master starts, since it sizes itself by the limit.
   if (max_peers > kPeersWithinUsualLimit) RaiseDescriptorLimit();
   absl::StatusOr<JobStore> opened = JobStore::Open({.url = url.value_or(""),
                                                     .alone = max_peers == 1,
                                                     .first_node = !url,
                                                     .listen_host = arguments_.Text("host"),
-                                                    .connect = **connect_,
+                                                    .connect = connect,
                                                     .call = call_,
-                                                    .job = JobFor(arguments_, url)});
+                                                    .job = JobFor(arguments_, url),
+                                                    .no_auth = no_auth});
   if (!opened.ok()) return opened.status();
   job_store_ = *std::move(opened);
   store_ = job_store_->store();
-  if (hosts_store() && !url) ShowJoinCommand(*job_store_, command, arguments_);
+  if (hosts_store() && !url) ShowJoinCommand(*job_store_, command, arguments_, from_home);
   return *store_;
 }
 

@@ -10,6 +10,7 @@
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/parser.h"
+#include "cli/secrets.h"
 #include "cli/signals.h"
 #include "core/status.h"
 #include "etcd/grpc_log.h"
@@ -31,9 +32,9 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void ReserveStand
 [[gnu::used,
   gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() = ReserveStandardStreams;
 
-absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_token& stop) {
+absl::StatusOr<int> Dispatch(const std::vector<std::string>& words, const std::stop_token& stop) {
   const std::vector<Command> commands = AllCommands();
-  absl::StatusOr<CommandLine> line = ParseCommandLine(std::move(words), commands);
+  absl::StatusOr<CommandLine> line = ParseCommandLine(words, commands);
   if (!line.ok()) return line.status();
   if (line->action == CommandLine::Action::kVersion) {
     return Print("muster " + std::string(Version()) + "\n");
@@ -41,6 +42,7 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_tok
   if (line->action == CommandLine::Action::kHelp) {
     return Print(line->command != nullptr ? CommandHelp(*line->command) : GeneralHelp(commands));
   }
+  if (auto typed = CheckNoPasswordAsValue(words, line->arguments); !typed.ok()) return typed;
   absl::StatusOr<Invocation> invocation = Invocation::Create(std::move(line->arguments), stop);
   if (!invocation.ok()) return invocation.status();
   absl::StatusOr<int> result = line->command->run(*invocation);
@@ -48,10 +50,10 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, const std::stop_tok
   return result;
 }
 
-int Main(std::vector<std::string> words) {
+int Main(const std::vector<std::string>& words) {
   etcd::SilenceGrpcLog();
   const StopOnSignal stop;
-  const absl::StatusOr<int> result = Dispatch(std::move(words), stop.token());
+  const absl::StatusOr<int> result = Dispatch(words, stop.token());
   FlushLog();
   if (result.ok()) return *result;
   const int code = ExitCodeFor(result.status());
@@ -62,4 +64,8 @@ int Main(std::vector<std::string> words) {
 }  // namespace
 }  // namespace muster::cli
 
-int main(int argc, char** argv) { return muster::cli::Main({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  muster::cli::HidePasswords({argv, argv + argc});
+  return muster::cli::Main(words);
+}

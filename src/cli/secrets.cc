@@ -1,65 +1,61 @@
 #include "cli/secrets.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <optional>
-#include <vector>
+#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "core/log.h"
-#include "core/status.h"
 #include "core/text.h"
-#include "core/text_file.h"
-#include "http/message.h"
+#include "http/token.h"
 
 namespace muster::cli {
 namespace {
 
-constexpr std::size_t kMaxFileBytes = std::size_t{64} << 10;
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-std::string NameOfFile(const char* source, const std::string& path) {
-  return absl::StrCat(source, " ", core::Quote(path));
-}
-
-// The file's one line that is not blank, with its spaces, since a password may have any.
-absl::StatusOr<std::string> ReadSecret(const char* source, const std::string& path) {
-  const auto bad = [&](absl::string_view why) {
-    return absl::InvalidArgumentError(absl::StrCat(NameOfFile(source, path), " ", why));
-  };
-  const absl::StatusOr<std::string> text = core::ReadTextFile(path, kMaxFileBytes);
-  if (!text.ok()) return bad(text.status().message());
-  std::vector<std::string> lines =
-      absl::StrSplit(*text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
-  if (lines.empty()) return bad("is empty");
-  if (lines.size() > 1) return bad("has more than one line: it must hold the secret alone");
-  return lines.front();
-}
-
 absl::StatusOr<std::string> ReadPassword(const char* source, const std::string& path) {
-  absl::StatusOr<std::string> password = ReadSecret(source, path);
+  absl::StatusOr<std::string> password = http::ReadSecretFile(source, path);
   if (password.ok() && absl::StripAsciiWhitespace(*password) != *password) {
-    core::Log(LogLevel::kWarning, NameOfFile(source, path) +
-                                      " has spaces around the password, which count as part of it");
+    core::Log(LogLevel::kWarning,
+              absl::StrCat(source, " ", core::Quote(path),
+                           " has spaces around the password, which count as part of it"));
   }
   return password;
 }
 
-absl::StatusOr<std::string> ReadToken(const char* source, const std::string& path) {
-  absl::StatusOr<std::string> token = ReadSecret(source, path);
-  if (!token.ok()) return token;
-  absl::StripAsciiWhitespace(&*token);
-  const absl::Status usable = http::CheckToken(*token);
-  if (!usable.ok()) return core::WithContext(usable, NameOfFile(source, path));
-  return token;
+// Where a password begins in a word of the command line, or npos.
+std::size_t PasswordStart(std::string_view previous, std::string_view word) {
+  if (previous == "--password") return 0;
+  if (word.starts_with("--password=")) return word.find('=') + 1;
+  const std::size_t colon = word.find(':');
+  const bool names_user = previous == "--user" || word.starts_with("--user=");
+  return names_user && colon != std::string_view::npos ? colon + 1 : std::string_view::npos;
 }
 
 }  // namespace
+
+void HidePasswords(std::span<char*> argv) {
+  // From the end, so that each word is judged by the one before it as that was typed.
+  for (std::size_t i = argv.size(); i-- > 1;) {
+    const std::string_view word = argv[i];
+    const std::size_t start = PasswordStart(argv[i - 1], word);
+    if (start != std::string_view::npos) std::fill(argv[i] + start, argv[i] + word.size(), '*');
+  }
+}
+
+absl::Status CheckNoPasswordAsValue(const std::vector<std::string>& words,
+                                    const Arguments& arguments) {
+  for (const auto& [name, value] : arguments.values) {
+    const bool option = !absl::ascii_isupper(name.front());
+    if (option && PasswordStart("", value) != std::string_view::npos &&
+        std::find(words.begin(), words.end(), value) != words.end()) {
+      return absl::InvalidArgumentError("--" + name + " needs a value");
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::string> PasswordFromFlags(const Arguments& arguments) {
   const std::optional<std::string> path = arguments.Find("password-file");
@@ -71,19 +67,18 @@ absl::StatusOr<std::string> PasswordFromFlags(const Arguments& arguments) {
 }
 
 absl::StatusOr<std::string> PasswordFromFileVariable() {
-  const std::string path = Variable("MUSTER_PASSWORD_FILE");
-  if (path.empty()) return "";
+  const char* path = std::getenv("MUSTER_PASSWORD_FILE");
+  if (path == nullptr || *path == '\0') return "";
   return ReadPassword("MUSTER_PASSWORD_FILE", path);
 }
 
-absl::StatusOr<std::string> FindToken(const Arguments& arguments) {
-  if (const auto path = arguments.Find("token-file")) return ReadToken("--token-file", *path);
-  // A value that was read from a file often keeps its line end.
-  std::string token = Variable("MUSTER_TOKEN");
-  absl::StripAsciiWhitespace(&token);
-  const std::string path = Variable("MUSTER_TOKEN_FILE");
-  if (!token.empty() || path.empty()) return token;
-  return ReadToken("MUSTER_TOKEN_FILE", path);
+absl::StatusOr<std::string> TokenFromFlags(const Arguments& arguments) {
+  const std::optional<std::string> path = arguments.Find("token-file");
+  if (!path) return "";
+  if (arguments.Flag("no-auth")) {
+    return absl::InvalidArgumentError("give --token-file or --no-auth, not both");
+  }
+  return http::ReadTokenFile("--token-file", *path);
 }
 
 }  // namespace muster::cli

@@ -1,5 +1,3 @@
-#include <openssl/rand.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -8,13 +6,13 @@
 #include <utility>
 
 #include "absl/random/random.h"
-#include "absl/strings/escaping.h"
 #include "connect/url.h"
 #include "core/access.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "http/dialer.h"
 #include "http/http_backend.h"
+#include "http/token.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
 
@@ -27,11 +25,39 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Duration kLongestPause{200};  // Between tries for the port.
 
-absl::StatusOr<std::string> FreshToken() {
-  unsigned char bytes[16];
-  if (RAND_bytes(bytes, sizeof bytes) != 1)
-    return absl::InternalError("no random bytes for a token");
-  return absl::BytesToHexString({reinterpret_cast<const char*>(bytes), sizeof bytes});
+absl::StatusOr<HttpStoreServer> StartMaster(const http::HostPort& where,
+                                            const JobStoreOptions& options) {
+  HttpServerOptions server{.listen = where.ToString(),
+                           .token = options.no_auth ? "" : options.connect.token,
+                           .job = options.job,
+                           .no_auth = options.no_auth};
+  absl::StatusOr<HttpStoreServer> started = HttpStoreServer::Start(server);
+  if (!options.alone || !absl::IsUnauthenticated(started.status())) return started;
+  // No other node needs the token, so a job of one runs without a home folder to keep it in.
+  const absl::StatusOr<std::string> fresh = http::FreshToken();
+  if (!fresh.ok()) return fresh.status();
+  server.token = *fresh;
+  return HttpStoreServer::Start(server);
+}
+
+// With a fresh token unless one is given: whoever is told the port can be told that too.
+absl::StatusOr<HttpStoreServer> StartOnFreePort(const JobStoreOptions& options) {
+  absl::StatusOr<std::string> token = options.no_auth ? "" : options.connect.token;
+  if (token->empty() && !options.no_auth) token = http::FreshToken();
+  if (!token.ok()) return token.status();
+  std::string host = options.listen_host.empty() ? http::OutwardAddress() : options.listen_host;
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return HttpStoreServer::Start(
+      {.listen = http::HostPort{host, 0}.ToString(), .token = *token, .no_auth = options.no_auth});
+}
+
+// As Connect, and it tells the master its job.
+absl::StatusOr<Store> ConnectAsNode(const StoreUrl& url, const JobStoreOptions& options) {
+  const ConnectOptions& connect = options.connect;
+  const auto store = http::MakeHttpStore(url.master, connect.token, connect.retry, options.job);
+  if (!store.ok()) return store.status();
+  return core::Access::MakeStore(core::Access::ConnectionOf(*store),
+                                 core::View().WithUrlDirectory(url.directory), connect.retry);
 }
 
 // OK once this node has no reason to host: a master has let it in, or something has given an answer
@@ -74,8 +100,7 @@ absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const Store& st
       busy = Knock(store, options, deadline);
       if (busy.ok()) return Hosting();
     } else {
-      auto server = HttpStoreServer::Start(
-          {.listen = master.ToString(), .token = options.connect.token, .job = options.job});
+      auto server = StartMaster(master, options);
       if (server.ok()) return Hosting(*std::move(server));
       if (!absl::IsAlreadyExists(server.status())) return server.status();
       busy = server.status();
@@ -95,45 +120,48 @@ absl::StatusOr<Hosting> HostIfOurs(const http::HostPort& master, const Store& st
 }  // namespace
 
 absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
-  std::string url = options.url.empty() && options.alone ? "memory://" : options.url;
-  ConnectOptions connect = options.connect;
-  Hosting server;
-  if (url.empty()) {
-    // Otherwise an unset variable would leave every node waiting on a master of its own.
-    if (!options.first_node) {
-      return absl::InvalidArgumentError("no store is named: set url, alone or first_node");
-    }
-    const absl::StatusOr<std::string> token = FreshToken();
-    if (!token.ok()) return token.status();
-    connect.token = *token;
-    std::string host = options.listen_host.empty() ? http::OutwardAddress() : options.listen_host;
-    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-    auto started =
-        HttpStoreServer::Start({.listen = http::HostPort{host, 0}.ToString(), .token = *token});
-    if (!started.ok()) return started.status();
-    url = started->url();
-    server = *std::move(started);
+  JobStoreOptions node = options;
+  if (node.url.empty() && node.alone) node.url = "memory://";
+  // Otherwise an unset variable would leave every node waiting on a master of its own.
+  if (node.url.empty() && !node.first_node) {
+    return absl::InvalidArgumentError("no store is named: set url, alone or first_node");
   }
-  absl::StatusOr<Store> store = Connect(url, connect);
+  std::string& token = node.connect.token;
+  const absl::StatusOr<StoreUrl> named = ParseStoreUrl(node.url);
+  const bool names_master = named.ok() && named->scheme == StoreUrl::Scheme::kHttp;
+  if (names_master || node.url.empty()) {
+    // Once for the client and the server, since its file may be a pipe.
+    absl::StatusOr<std::string> chosen = http::ChosenToken(token);
+    if (!chosen.ok()) return chosen.status();
+    token = *std::move(chosen);
+  }
+  Hosting server;
+  if (node.url.empty()) {
+    absl::StatusOr<HttpStoreServer> started = StartOnFreePort(node);
+    if (!started.ok()) return started.status();
+    server = *std::move(started);
+    node.url = server->url();
+    token = server->token();
+  }
+  absl::StatusOr<Store> store = Connect(node.url, node.connect);
   if (!store.ok()) return store.status();
-  const StoreUrl parsed = *ParseStoreUrl(url);
-  if (parsed.scheme == StoreUrl::Scheme::kMemory && !options.alone) {
+  if (named.ok() && named->scheme == StoreUrl::Scheme::kMemory && !node.alone) {
     return absl::InvalidArgumentError("other nodes cannot reach memory://, so it suits only one");
   }
-  if (parsed.scheme == StoreUrl::Scheme::kHttp && !server) {
-    if (!options.job.empty()) {
-      store = http::MakeHttpStore(parsed.master, connect.token, connect.retry, options.job);
-      if (!store.ok()) return store.status();
-      store =
-          core::Access::MakeStore(core::Access::ConnectionOf(*store),
-                                  core::View().WithUrlDirectory(parsed.directory), connect.retry);
-    }
-    absl::StatusOr<Hosting> hosting = HostIfOurs(parsed.master, *store, options);
+  if (names_master) {
+    if (!node.job.empty()) store = ConnectAsNode(*named, node);
+    if (!store.ok()) return store.status();
+    absl::StatusOr<Hosting> hosting = HostIfOurs(named->master, *store, node);
     if (!hosting.ok()) return hosting.status();
     server = *std::move(hosting);
+    if (server && server->token() != token) {
+      token = server->token();
+      store = ConnectAsNode(*named, node);
+      if (!store.ok()) return store.status();
+    }
   }
   if (server) core::Log(LogLevel::kInfo, "hosting the master at " + server->url());
-  return JobStore(*std::move(store), std::move(url), std::move(connect.token), std::move(server));
+  return JobStore(*std::move(store), std::move(node.url), std::move(token), std::move(server));
 }
 
 JobStore::JobStore(Store store, std::string url, std::string token, Hosting server)

@@ -69,9 +69,10 @@ void FillLogin(EtcdOptions& options) {
   FillIfEmpty(options.password, "PASSWORD");
   if (!options.user.empty()) return;
   options.user = Variable("USER");
+  // Even if there is a password already: errors show the name.
   const std::size_t colon = options.user.find(':');
-  if (!options.password.empty() || colon == std::string::npos) return;
-  options.password = options.user.substr(colon + 1);
+  if (colon == std::string::npos) return;
+  if (options.password.empty()) options.password = options.user.substr(colon + 1);
   options.user.resize(colon);
 }
 

@@ -4,6 +4,7 @@ target_sources(muster PRIVATE
   dialer.cc
   http_backend.cc
   http_server.cc
+  lease_marker.cc
   listener.cc
   master_link.cc
   message.cc
@@ -11,6 +12,7 @@ target_sources(muster PRIVATE
   reactor.cc
   store_routes.cc
   stream.cc
+  token.cc
   users.cc
   watch_poller.cc
   wire.cc)

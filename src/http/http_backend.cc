@@ -9,6 +9,7 @@
 #include "core/retry.h"
 #include "core/txn.h"
 #include "http/master_link.h"
+#include "http/token.h"
 #include "http/watch_poller.h"
 
 namespace muster::http {
@@ -181,13 +182,14 @@ class HttpBackend final : public core::Backend {
 
 absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
                                     const RetryPolicy& retry, const std::string& job) {
-  absl::Status check = CheckToken(token);
-  check.Update(core::CheckPolicy(retry));
-  if (!check.ok()) return check;
+  const absl::StatusOr<std::string> chosen = ChosenToken(token);
+  if (!chosen.ok()) return chosen.status();
+  if (absl::Status check = core::CheckPolicy(retry); !check.ok()) return check;
   const auto io = Reactor::Start();
   if (!io.ok()) return io.status();
   std::unique_ptr<core::Backend> backend;
-  io->loop->Run([&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, token, job); });
+  io->loop->Run(
+      [&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, *chosen, job); });
   return core::Access::MakeStore(core::Connection::Create(io->loop, std::move(backend)), {}, retry);
 }
 

@@ -9,7 +9,7 @@
 
 namespace muster::http {
 
-// It does not dial. `job` is as in JobStoreOptions.
+// It does not dial. `token` is as in ConnectOptions, and `job` as in JobStoreOptions.
 absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
                                     const RetryPolicy& retry, const std::string& job = "");
 

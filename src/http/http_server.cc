@@ -15,9 +15,11 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "http/address.h"
+#include "http/lease_marker.h"
 #include "http/listener.h"
 #include "http/paddle_routes.h"
 #include "http/store_routes.h"
+#include "http/token.h"
 #include "http/users.h"
 
 namespace muster {
@@ -43,7 +45,8 @@ class Service final : public Routes {
       : token_(options.token),
         engine_(reactor.loop(), options.store, FirstRevision()),
         users_(reactor.loop(), engine_, options.job),
-        store_(reactor.loop(), engine_, users_),
+        marker_(reactor.loop(), LocalEndOf(socket)),
+        store_(reactor.loop(), engine_, users_, marker_),
         paddle_(reactor.loop(), engine_),
         listener_(reactor, std::move(socket), *this, options.request_timeout) {}
 
@@ -61,9 +64,12 @@ class Service final : public Routes {
       return std::nullopt;
     }
     Response refusal = Refusal(
-        kUnauthorized, bearer ? "the token is not this master's: check MUSTER_TOKEN or --token-file"
-                              : "this master needs its token: set MUSTER_TOKEN, or send the header "
-                                "\"Authorization: Bearer TOKEN\"");
+        kUnauthorized,
+        absl::StrCat(bearer ? "the token is not this master's"
+                            : "this master needs its token, as \"Authorization: Bearer TOKEN\"",
+                     ". Set MUSTER_TOKEN to the master's, which by default is in "
+                     "~/.config/muster/token on its machine; or start the master with --no-auth, "
+                     "which Paddle's launcher needs"));
     refusal.fields = "WWW-Authenticate: Bearer\r\n";
     return refusal;
   }
@@ -72,9 +78,9 @@ class Service final : public Routes {
     if (request.target().starts_with(kReservedPrefix)) {
       return store_.Handle(request, std::move(respond));
     }
-    const bool health = IsHealthCheck(request);
-    if (!health) users_.Saw(Users::kPaddle);
-    std::move(respond)(health ? HealthResponse() : paddle_.Handle(request));
+    Response response = IsHealthCheck(request) ? HealthResponse() : paddle_.Handle(request);
+    if (response.code == kOk && IsPaddleJoin(request)) users_.Saw(Users::kPaddle);
+    std::move(respond)(std::move(response));
     return {};
   }
 
@@ -82,6 +88,7 @@ class Service final : public Routes {
   std::string token_;
   memory::Engine engine_;
   Users users_;
+  LeaseMarker marker_;
   StoreRoutes store_;
   PaddleRoutes paddle_;
   Listener listener_;
@@ -110,12 +117,20 @@ absl::StatusOr<Socket> ListenOn(const HostPort& where) {
       absl::StrCat("cannot listen on ", where.ToString(), ": this machine has no such address"));
 }
 
+absl::StatusOr<std::string> TokenFor(const HttpServerOptions& options, const Address& bound) {
+  if (options.no_auth) {
+    if (options.token.empty()) return "";
+    return absl::InvalidArgumentError("set token or no_auth, not both");
+  }
+  absl::StatusOr<std::string> token = ChosenToken(options.token);
+  return token.ok() && token->empty() && !bound.IsLoopback() ? HomeToken() : token;
+}
+
 void WarnAboutReach(const HostPort& asked, const Address& bound, bool has_token) {
   if (!bound.IsLoopback() && !has_token) {
     core::Log(LogLevel::kWarning,
               absl::StrCat("the master listens on ", bound.Numeric().ToString(),
-                           " without a token: whoever can reach it can read and change every job. "
-                           "Set MUSTER_TOKEN on all nodes"));
+                           " without a token: whoever can reach it can read and change every job"));
   }
   if (bound.IsLoopback() && !ParseNumeric(asked) &&
       !absl::StrContains(absl::AsciiStrToLower(asked.host), "localhost")) {
@@ -133,7 +148,7 @@ class HttpStoreServer::Impl {
  public:
   Impl(const http::Reactor::WithLoop& io, http::Socket socket, std::string url,
        const HttpServerOptions& options)
-      : loop_(io.loop), url_(std::move(url)) {
+      : loop_(io.loop), url_(std::move(url)), token_(options.token) {
     loop_->Run([&] { service_.emplace(*io.reactor, std::move(socket), options); });
   }
   ~Impl() {
@@ -142,6 +157,7 @@ class HttpStoreServer::Impl {
 
   bool forked() const { return getpid() != pid_; }
   const std::string& url() const { return url_; }
+  const std::string& token() const { return token_; }
   void EndJob() {
     loop_->Run([this] { service_->users().EndJob(); });
   }
@@ -155,13 +171,13 @@ class HttpStoreServer::Impl {
   const pid_t pid_ = getpid();
   std::shared_ptr<core::Loop> loop_;
   std::string url_;
+  std::string token_;
   std::optional<http::Service> service_;
 };
 
 absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& options) {
   const auto where = http::ParseListen(options.listen);
   if (!where.ok()) return core::WithContext(where.status(), "the address to listen on");
-  if (absl::Status token = http::CheckToken(options.token); !token.ok()) return token;
   if (options.request_timeout <= Duration::zero()) {
     return absl::InvalidArgumentError("request_timeout is not positive");
   }
@@ -171,11 +187,15 @@ absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& 
   if (!io.ok()) return io.status();
 
   const http::Address bound = http::LocalEndOf(*socket);
-  http::WarnAboutReach(*where, bound, !options.token.empty());
+  absl::StatusOr<std::string> token = http::TokenFor(options, bound);
+  if (!token.ok()) return token.status();
+  HttpServerOptions settled = options;
+  settled.token = *std::move(token);
+  http::WarnAboutReach(*where, bound, !settled.token.empty());
   const http::HostPort shown{bound.IsWildcard() ? http::OutwardAddress() : where->host,
                              bound.Numeric().port};
   return HttpStoreServer(std::shared_ptr<Impl>(
-      new Impl(*io, *std::move(socket), "http://" + shown.ToString(), options), [](Impl* impl) {
+      new Impl(*io, *std::move(socket), "http://" + shown.ToString(), settled), [](Impl* impl) {
         if (!impl->forked()) delete impl;
       }));
 }
@@ -186,6 +206,8 @@ HttpStoreServer& HttpStoreServer::operator=(HttpStoreServer&& other) noexcept = 
 HttpStoreServer::~HttpStoreServer() = default;
 
 std::string HttpStoreServer::url() const { return impl_ ? impl_->url() : ""; }
+
+std::string HttpStoreServer::token() const { return impl_ ? impl_->token() : ""; }
 
 absl::Status HttpStoreServer::Drain(const CallOptions& options) const {
   if (!impl_) return absl::FailedPreconditionError("the server was moved from");

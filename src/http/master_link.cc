@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "core/worker.h"
+#include "http/token.h"
 
 namespace muster::http {
 namespace {
@@ -25,29 +27,47 @@ MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::stri
                        const std::string& job)
     : loop_(reactor.loop()),
       endpoint_(master.ToString()),
-      fields_(absl::StrCat("Host: ", endpoint_, token.empty() ? "" : "\r\nAuthorization: Bearer ",
-                           token, "\r\n",
+      fields_(absl::StrCat("Host: ", endpoint_, "\r\n",
                            job.empty() ? "" : absl::StrCat(kJobField, ": ", JobTag(job), "\r\n"))),
+      token_(token),
+      home_(token.empty() ? std::optional(HomeVariable()) : std::nullopt),
       id_(loop_.Random() | 1),
       channel_(reactor, master) {}
 
-core::Pending MasterLink::Post(std::string_view route, const std::string& body,
-                               const SendOptions& options, core::Reply<std::string_view> reply) {
+core::Pending MasterLink::Post(std::string_view route, std::string body, const SendOptions& options,
+                               core::Reply<std::string_view> reply) {
   if (phase_ == Phase::kIdle) Enter(Phase::kConnecting);
   auto exchange = std::make_shared<Channel::Exchange>();
   exchange->lane = options.lane;
   exchange->request =
       absl::StrCat("POST ", std::string(kRoutePrefix).append(route), " HTTP/1.1\r\n", fields_,
+                   token_.empty() ? "" : "Authorization: Bearer " + token_ + "\r\n",
                    "Content-Length: ", body.size(), "\r\n\r\n", body);
   if (options.progress != nullptr) *options.progress = exchange;
   auto step = std::make_unique<core::Pending>();
   *step = channel_.Send(
       std::move(exchange), options.timeout,
-      [this, &step = *step, options, reply = std::move(reply)](Channel::Exchange& done) mutable {
+      [this, &step = *step, route, body = std::move(body), options, sent = token_,
+       reply = std::move(reply)](Channel::Exchange& done) mutable {
         const bool stranger = absl::IsInvalidArgument(done.error) ||
                               (done.error.ok() && done.head.Field("server") != "muster");
-        if (!stranger) return std::move(reply)(Interpret(done, options.epoch));
-        step = Identify(done, options.timeout, std::move(reply));
+        if (stranger) {
+          step = Identify(done, options.timeout, std::move(reply));
+          return;
+        }
+        core::Outcome<std::string_view> outcome = Interpret(done, options.epoch);
+        const auto* failure = std::get_if<Failure>(&outcome);
+        if (!home_ || failure == nullptr || !absl::IsUnauthenticated(failure->status)) {
+          return std::move(reply)(std::move(outcome));
+        }
+        done.sent = false;  // It was refused unread, so a write is not in doubt meanwhile.
+        step = ReadHomeToken([this, &step, route, body = std::move(body), options, sent,
+                              refusal = *failure,
+                              reply = std::move(reply)](const absl::Status& read) mutable {
+          if (!read.ok()) refusal.status = read;
+          if (token_ == sent) return std::move(reply)(std::move(refusal));
+          step = Post(route, std::move(body), options, std::move(reply));
+        });
       });
   return core::Pending([step = std::move(step)] {});
 }
@@ -68,10 +88,9 @@ core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& e
                    .maybe_applied = exchange.sent,
                    .endpoint = endpoint_};
   }
-  if (CodeOf(exchange.head) == kUnavailable) {
-    Enter(Phase::kDisconnected,
-          absl::StrCat("the master at ", endpoint_, " is not this job's yet: ",
-                       FromRefusal(kUnavailable, exchange.body).message()));
+  if (CodeOf(exchange.head) == kUnavailable && exchange.head.Field(kRetryField).empty()) {
+    Enter(Phase::kDisconnected, absl::StrCat("the master at ", endpoint_,
+                                             " is not this job's yet: ", ReasonOf(exchange.body)));
     return Failure{.status = absl::UnavailableError(detail_),
                    .retry = Failure::Retry::kAfterPause,
                    .endpoint = endpoint_};
@@ -80,6 +99,11 @@ core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& e
   Enter(Phase::kConnected);
   if (const int code = CodeOf(exchange.head); code != kOk) {
     if (code == kPreconditionFailed && asked == known_.epoch) Forget();
+    if (code == kUnavailable) {
+      return Failure{.status = absl::UnavailableError(ReasonOf(exchange.body)),
+                     .retry = Failure::Retry::kAfterPause,
+                     .endpoint = endpoint_};
+    }
     return Failure{
         .status = FromRefusal(code, exchange.body),
         .retry = code == kRequestTimeout ? Failure::Retry::kAfterPause : Failure::Retry::kNever,
@@ -91,6 +115,24 @@ core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& e
   if (header.epoch != known_.epoch) Forget();
   known_ = {header.epoch, std::max(header.receipts, known_.receipts)};
   return body;
+}
+
+// Not before a master asks: until then the file may not be there, and is nobody's business. All the
+// requests that were refused share one reading.
+core::Pending MasterLink::ReadHomeToken(core::Listeners<const absl::Status&>::Handler done) {
+  if (!reading_token_) {
+    reading_token_ = core::RunAside<std::string>(
+        "muster-token", [home = *home_] { return HomeToken(home); },
+        [this, alive = std::weak_ptr(alive_)](absl::StatusOr<std::string> token) {
+          loop_.Post([this, alive, token = std::move(token)] {
+            if (alive.expired()) return;
+            reading_token_.Cancel();
+            if (token.ok()) token_ = *token;
+            awaiting_token_.NotifyOnce(token.status());
+          });
+        });
+  }
+  return awaiting_token_.Add(std::move(done));
 }
 
 void MasterLink::Forget() {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/backend.h"
+#include "core/listeners.h"
 #include "http/channel.h"
 #include "http/wire.h"
 
@@ -29,6 +30,7 @@ inline bool IsUsable(const auto& /*answer*/) { return true; }
 // It lives on the reactor's loop, and outlives its Pendings.
 class MasterLink {
  public:
+  // With no token, it offers the home folder's to a master that asks for one.
   MasterLink(Reactor& reactor, const HostPort& master, const std::string& token,
              const std::string& job);
 
@@ -39,7 +41,7 @@ class MasterLink {
     Encode(CallHeader{.client = id_, .epoch = options.epoch}, body);
     Encode(call, body);
     return Post(
-        Call::kRoute, body, options,
+        Call::kRoute, std::move(body), options,
         [this, reply = std::move(reply)](core::Outcome<std::string_view> outcome) mutable {
           if (auto* failure = std::get_if<core::Failure>(&outcome)) {
             return std::move(reply)(std::move(*failure));
@@ -61,17 +63,20 @@ class MasterLink {
   void Disconnect() { channel_.CloseIdle(); }
 
  private:
-  core::Pending Post(std::string_view route, const std::string& body, const SendOptions& options,
+  core::Pending Post(std::string_view route, std::string body, const SendOptions& options,
                      core::Reply<std::string_view> reply);
   core::Outcome<std::string_view> Interpret(const Channel::Exchange& exchange, core::Epoch asked);
   core::Pending Identify(const Channel::Exchange& stranger, Duration timeout,
                          core::Reply<std::string_view> reply);
+  core::Pending ReadHomeToken(core::Listeners<const absl::Status&>::Handler done);
   void Forget();
   void Enter(ConnectionState::Phase phase, std::string detail = "");
 
   core::Loop& loop_;
   const std::string endpoint_;
   const std::string fields_;
+  std::string token_;
+  const std::optional<std::string> home_;  // Unset if the token was given.
   const std::uint64_t id_;
   Channel channel_;
   AnswerHeader known_;
@@ -79,6 +84,9 @@ class MasterLink {
   std::string detail_;
   std::optional<core::TimePoint> last_answer_;
   std::function<void()> state_changed_;
+  core::Listeners<const absl::Status&> awaiting_token_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // For tasks that were posted.
+  core::Pending reading_token_;
 };
 
 }  // namespace muster::http

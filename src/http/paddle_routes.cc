@@ -44,6 +44,8 @@ std::string JoinedJob(std::string_view key) {
 
 Response HealthResponse() { return JsonResponse(kOk, std::string("{") + kHealthEntry + "}"); }
 
+bool IsPaddleJoin(const Request& request) { return !JoinedJob(request.target() + "/").empty(); }
+
 PaddleRoutes::PaddleRoutes(core::Loop& loop, memory::Engine& engine)
     : loop_(loop), engine_(engine) {
   entries_[kHealthTarget] = {added_++, kHealthEntry};

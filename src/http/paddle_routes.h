@@ -15,6 +15,9 @@ inline constexpr char kHealthTarget[] = "/healthy";
 
 Response HealthResponse();
 
+// Whether it is about the entries by which the nodes of a Paddle job find each other.
+bool IsPaddleJoin(const Request& request);
+
 class PaddleRoutes {
  public:
   // The keys count against the engine's limit.

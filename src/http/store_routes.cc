@@ -1,11 +1,14 @@
 #include "http/store_routes.h"
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "core/txn.h"
 
 namespace muster::http {
@@ -68,8 +71,9 @@ class StoreRoutes::Poll {
   core::Pending timer_;
 };
 
-StoreRoutes::StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users)
-    : loop_(loop), engine_(engine), users_(users), receipts_(kReceiptBytes) {}
+StoreRoutes::StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users,
+                         LeaseMarker& marker)
+    : loop_(loop), engine_(engine), users_(users), marker_(marker), receipts_(kReceiptBytes) {}
 
 core::Pending StoreRoutes::Handle(const Request& request, Respond respond) {
   const auto now = [&](Response response) {
@@ -84,23 +88,23 @@ core::Pending StoreRoutes::Handle(const Request& request, Respond respond) {
   if (!Decode(body, header)) return now(Malformed());
   const absl::Status admitted = users_.Admit(header.client, request.head.Field(kJobField));
   if (!admitted.ok()) return now(Refusal(kUnavailable, core::MessageOf(admitted)));
-  users_.Saw(header.client, request.connection);
   if (header.epoch != 0 && header.epoch != engine_.epoch()) {
     return now(ToRefusal(core::StoreResetError("the master was restarted and has lost its keys")));
   }
 
   const std::string route = request.target().substr(kRoutePrefix.size());
-  if (route == ReadCall::kRoute) return now(Serve<ReadCall>(header, body));
-  if (route == CommitCall::kRoute) return now(Serve<CommitCall>(header, body));
-  if (route == GrantCall::kRoute) return now(Serve<GrantCall>(header, body));
-  if (route == RefreshCall::kRoute) return now(Serve<RefreshCall>(header, body));
-  if (route == RevokeCall::kRoute) return now(Serve<RevokeCall>(header, body));
-  if (route == TimeToLiveCall::kRoute) return now(Serve<TimeToLiveCall>(header, body));
-  if (route == LeaveCall::kRoute) return now(Serve<LeaveCall>(header, body));
+  if (route == ReadCall::kRoute) return now(Serve<ReadCall>(request, header, body));
+  if (route == CommitCall::kRoute) return now(Serve<CommitCall>(request, header, body));
+  if (route == GrantCall::kRoute) return now(Serve<GrantCall>(request, header, body));
+  if (route == RefreshCall::kRoute) return now(Serve<RefreshCall>(request, header, body));
+  if (route == RevokeCall::kRoute) return now(Serve<RevokeCall>(request, header, body));
+  if (route == TimeToLiveCall::kRoute) return now(Serve<TimeToLiveCall>(request, header, body));
+  if (route == LeaveCall::kRoute) return now(Serve<LeaveCall>(request, header, body));
   if (route != PollCall::kRoute) return now(Refusal(kNotFound, "muster has no such route"));
 
   PollCall call;
   if (!DecodeWhole(body, call)) return now(Malformed());
+  users_.Saw(header.client, request);
   PollAnswer answer = Gather(call);
   if (call.wait <= Duration::zero() || HasNews(answer)) {
     return now(Answer<PollAnswer>(std::move(answer)));
@@ -110,9 +114,12 @@ core::Pending StoreRoutes::Handle(const Request& request, Respond respond) {
 }
 
 template <class Call>
-Response StoreRoutes::Serve(const CallHeader& header, std::string_view body) {
+Response StoreRoutes::Serve(const Request& request, const CallHeader& header,
+                            std::string_view body) {
   Call call;
-  return DecodeWhole(body, call) ? Run(header.client, call) : Malformed();
+  if (!DecodeWhole(body, call)) return Malformed();
+  users_.Saw(header.client, request);
+  return Run(header.client, call);
 }
 
 template <class T>
@@ -146,17 +153,30 @@ Response StoreRoutes::Run(std::uint64_t /*client*/, const CommitCall& call) {
 Response StoreRoutes::Run(std::uint64_t client, const GrantCall& call) {
   const auto [id, ttl] = call.lease;
   if (id <= LeaseId::kNone || ttl.count() <= 0) return Malformed();
+  if (const auto wait = std::chrono::ceil<std::chrono::seconds>(marker_.Wait()); wait.count() > 0) {
+    Response refusal =
+        Refusal(kUnavailable, "the master was restarted, and grants no lease for another " +
+                                  core::FormatDuration(wait) +
+                                  ", since a lock or rank from before may still be in use");
+    refusal.fields = absl::StrCat(kRetryField, ": ", wait.count(), "\r\n");
+    return refusal;
+  }
   const absl::StatusOr<Lease> lease = engine_.Grant(call.lease);
-  if (lease.ok()) users_.Holds(client, id);
+  if (!lease.ok()) return ToRefusal(lease.status());
+  users_.Holds(client, id);
+  marker_.Trusts(client, *lease);
   return Answer(lease);
 }
 
 Response StoreRoutes::Run(std::uint64_t client, const RefreshCall& call) {
   users_.Holds(client, call.id);
-  return Answer(engine_.Refresh(call.id));
+  const absl::StatusOr<Lease> lease = engine_.Refresh(call.id);
+  if (lease.ok()) marker_.Trusts(client, *lease);
+  return Answer(lease);
 }
 
-Response StoreRoutes::Run(std::uint64_t /*client*/, const RevokeCall& call) {
+Response StoreRoutes::Run(std::uint64_t client, const RevokeCall& call) {
+  marker_.Revoked(client, call.id);
   return Answer(engine_.Revoke(call.id));
 }
 
@@ -166,6 +186,7 @@ Response StoreRoutes::Run(std::uint64_t /*client*/, const TimeToLiveCall& call) 
 
 Response StoreRoutes::Run(std::uint64_t client, const LeaveCall& /*call*/) {
   users_.Left(client);
+  marker_.Left(client);
   return Answer<core::Nothing>(core::Nothing{});
 }
 

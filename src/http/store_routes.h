@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/loop.h"
+#include "http/lease_marker.h"
 #include "http/listener.h"
 #include "http/receipts.h"
 #include "http/users.h"
@@ -17,7 +18,7 @@ namespace muster::http {
 // It lives on the loop.
 class StoreRoutes {
  public:
-  StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users);
+  StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users, LeaseMarker& marker);
 
   // As Routes::Handle, for a target under kReservedPrefix.
   core::Pending Handle(const Request& request, Respond respond);
@@ -26,7 +27,7 @@ class StoreRoutes {
   class Poll;
 
   template <class Call>
-  Response Serve(const CallHeader& header, std::string_view body);
+  Response Serve(const Request& request, const CallHeader& header, std::string_view body);
   template <class T>
   Response Answer(const absl::StatusOr<T>& result) const;
 
@@ -42,6 +43,7 @@ class StoreRoutes {
   core::Loop& loop_;
   memory::Engine& engine_;
   Users& users_;
+  LeaseMarker& marker_;
   Receipts receipts_;
 };
 

@@ -24,14 +24,25 @@ absl::Status Users::Admit(std::uint64_t client, std::string_view job_tag) const 
   if (job_tag != JobTag(job_)) {
     return absl::UnavailableError("it serves only job " + core::Quote(job_));
   }
-  if (!job_ended_) return absl::OkStatus();
-  return absl::UnavailableError("it is ending with an earlier run of job " + core::Quote(job_));
+  if (job_ended_) {
+    return absl::UnavailableError("it is ending with an earlier run of job " + core::Quote(job_));
+  }
+  if (loop_.Now() >= closed_until_) return absl::OkStatus();
+  return absl::UnavailableError("a node has just left, so it may be ending with an earlier run");
 }
 
-void Users::Saw(std::uint64_t client, std::weak_ptr<const void> connection) {
+void Users::Saw(std::uint64_t client, const Request& request) {
   User& user = users_[client];
   user.seen = loop_.Now();
-  user.connections.insert(std::move(connection));
+  user.node = !request.head.Field(kJobField).empty();
+  user.connections.insert(request.connection);
+}
+
+// A node may be done a moment before its host, and be back at once for the next run.
+void Users::Left(std::uint64_t client) {
+  User& user = users_[client];
+  user.left = true;
+  if (user.node) closed_until_ = core::Later(loop_.Now(), kGrace);
 }
 
 std::size_t Users::CountPresent() {

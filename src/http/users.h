@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "core/loop.h"
+#include "http/listener.h"
 #include "memory/engine.h"
 
 namespace muster::http {
@@ -30,9 +31,9 @@ class Users {
   absl::Status Admit(std::uint64_t client, std::string_view job_tag) const;
   void EndJob() { job_ended_ = true; }
 
-  void Saw(std::uint64_t client, std::weak_ptr<const void> connection = {});
+  void Saw(std::uint64_t client, const Request& request = {});
   void Holds(std::uint64_t client, LeaseId lease) { users_[client].leases.insert(lease); }
-  void Left(std::uint64_t client) { users_[client].left = true; }
+  void Left(std::uint64_t client);
 
   // Also forgets those who are done.
   std::size_t CountPresent();
@@ -42,6 +43,7 @@ class Users {
     core::TimePoint seen{};
     std::set<std::weak_ptr<const void>, std::owner_less<>> connections{};
     std::set<LeaseId> leases{};
+    bool node = false;  // It has named a job.
     bool left = false;  // Final: a request that it gave up on may still arrive.
   };
 
@@ -51,6 +53,7 @@ class Users {
   const memory::Engine& engine_;
   const std::string job_;  // Empty if the master outlives its jobs.
   bool job_ended_ = false;
+  core::TimePoint closed_until_{};
   std::unordered_map<std::uint64_t, User> users_;
   core::Pending sweep_;
 };

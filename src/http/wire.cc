@@ -271,10 +271,15 @@ Response ToRefusal(const absl::Status& status) {
   return Refusal(kBadRequest, core::MessageOf(status));
 }
 
-absl::Status FromRefusal(int code, std::string_view body) {
+std::string ReasonOf(std::string_view body) {
   std::string why(body.substr(0, std::min<std::size_t>(body.find('\n'), 2'000)));
   std::replace_if(
       why.begin(), why.end(), [](char c) { return !absl::ascii_isprint(c); }, '?');
+  return why;
+}
+
+absl::Status FromRefusal(int code, std::string_view body) {
+  const std::string why = ReasonOf(body);
   if (code == kGone) return core::LeaseLostError(why);
   if (code == kPreconditionFailed) return core::StoreResetError(why);
   for (const auto& [known, status_code] : kRefusals) {

@@ -29,6 +29,9 @@ inline constexpr char kJobField[] = "muster-job";
 // The header's value: the id in hex, cut to fit a head.
 std::string JobTag(std::string_view job);
 
+// With this header, kUnavailable refuses only this call, and only for now.
+inline constexpr char kRetryField[] = "retry-after";
+
 // Every call begins with this.
 struct CallHeader {
   std::uint64_t client = 0;  // Random, for each connection.
@@ -121,6 +124,8 @@ template <class T>
 bool Decode(std::string_view& in, T& message);
 
 Response ToRefusal(const absl::Status& status);
+// A refusal's body as a line that is safe to print.
+std::string ReasonOf(std::string_view body);
 absl::Status FromRefusal(int code, std::string_view body);
 
 }  // namespace muster::http

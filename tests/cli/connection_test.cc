@@ -7,6 +7,7 @@
 #include "support/etcd_cluster.h"
 #include "support/port.h"
 #include "support/relay.h"
+#include "support/temp_dir.h"
 
 namespace muster::test {
 namespace {
@@ -68,6 +69,60 @@ TEST(Connection, LoginByFlagsOrVariables) {
               Prints("v\n"));
   EXPECT_THAT(run({"put", "/bob/k", "v", "--user", "ann:pass:word"}), Fails(77, "denied"));
   EXPECT_THAT(run(get), Fails(77, "user"));
+}
+
+TEST(Secrets, APasswordInTheUsersNameIsNeverShown) {
+  EtcdCluster etcd({.login = true});
+  etcd.AddUser("ann", "right", "/ann/");
+  const Words put = {"put", "/ann/k", "v", "--master", etcd.url(), "--log-level=debug"};
+  const auto variables = [](const char* password) {
+    return ProcessOptions{.env = {{"ETCDCTL_USER", "ann:hunter2"}, {"ETCDCTL_PASSWORD", password}}};
+  };
+  EXPECT_THAT(Muster(put, variables("right")), Prints(""));
+  const TempDir dir;
+  for (const RunResult& denied :
+       {Muster(put, variables("hunter2")),
+        Muster(Concat(put, {"--password=hunter2"}), variables("")),
+        Muster(Concat(put, {"--user", "ann:hunter2", "--password", "hunter2"})),
+        Muster(
+            Concat(put, {"--user=ann:hunter2", "--password_file", dir.Write("p", "hunter2")}))}) {
+    EXPECT_THAT(denied, Fails(77, "\"ann\""));
+    EXPECT_THAT(denied.err, Not(HasSubstr("hunter2")));
+  }
+}
+
+TEST(Secrets, NoneIsInAUsageErrorOrADryRun) {
+  for (const Words& secret : {Words{"--password", "hunter2"}, Words{"--password=hunter2"},
+                              Words{"--user", "a:hunter2"}, Words{"--user=a:hunter2"}}) {
+    for (const Words& words :
+         {secret, Concat({"get", "k", "--master=memory://"}, secret),
+          Concat({"get", "k", "--timeout"}, secret),
+          Concat({"sync", "--nnodes=1", "--job"}, secret),
+          Concat(Concat({"run", "--job"}, secret), {"true"}),
+          Concat(secret, {"run", "--dry-run", "--master=etcd://127.0.0.1:1", "true"})}) {
+      const RunResult result = Muster(words, {.env = {{"MUSTER_TOKEN", "hunter2"}}});
+      EXPECT_THAT(result.out + result.err, Not(HasSubstr("hunter2")));
+      EXPECT_EQ(result.exit_code, words.back() == "true" && words[0] != "run" ? 0 : 2) << result;
+    }
+  }
+}
+
+TEST(Secrets, NoneIsInTheProcessListOrTheJobsRecord) {
+  EtcdCluster etcd({.login = true});
+  etcd.AddUser("ann", "hunter2", "/ann/");
+  int jobs = 0;
+  for (const Words& login :
+       {Words{"--user", "ann", "--password", "hunter2"}, Words{"--user=ann", "--password=hunter2"},
+        Words{"--user", "ann:hunter2"}, Words{"--user=ann:hunter2"}}) {
+    const Process run(MusterArgv(Concat(
+        Concat({"run", "--master", etcd.url() + "/ann", "--job", std::to_string(++jobs)}, login),
+        {"sh", "-c", "echo started; sleep 600"})));
+    ASSERT_TRUE(run.WaitForOut("started")) << run.err();
+    EXPECT_THAT(OutputOf(test::Run({"cat", "/proc/" + std::to_string(run.pid()) + "/cmdline"})),
+                AllOf(HasSubstr("*******"), HasSubstr("sleep 600"), Not(HasSubstr("hunter2"))));
+    EXPECT_THAT(OutputOf(etcd.Etcdctl({"get", "", "--prefix"})),
+                AllOf(HasSubstr("/ann/"), Not(HasSubstr("hunter2"))));
+  }
 }
 
 TEST(Connection, FourWaysToFailHaveFourMessages) {

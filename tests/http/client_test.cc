@@ -247,7 +247,7 @@ TEST(JobStore, WithNoUrlTheFirstNodeHostsWithAFreshToken) {
   EXPECT_TRUE(first.hosts_store());
   EXPECT_NE(first.token(),
             JobStore::Open({.first_node = true, .listen_host = "127.0.0.1"}).value().token());
-  EXPECT_TRUE(absl::IsUnauthenticated(Connect(first.url())->Get("k").status()));
+  EXPECT_TRUE(absl::IsUnauthenticated(Connect(first.url(), {.token = "other"})->Get("k").status()));
   const JobStore second =
       JobStore::Open({.url = first.url(), .connect = {.token = first.token()}}).value();
   EXPECT_FALSE(second.hosts_store());

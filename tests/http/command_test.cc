@@ -18,7 +18,9 @@ TEST(Serve, PrintsItsUrlAndTakesItsTokenFromTheEnvironment) {
   const std::string url = UrlOf(server);
   EXPECT_THAT(Muster({"put", "k", "v", "--master", url}, token), Prints(""));
   EXPECT_THAT(Muster({"get", "k", "--master", AddressOf(url)}, token), Prints("v\n"));
-  EXPECT_THAT(Muster({"get", "k", "--master", url}), Fails(77, "MUSTER_TOKEN"));
+  const TempDir home;
+  EXPECT_THAT(Muster({"get", "k", "--master", url}, {.env = {{"HOME", home.path()}}}),
+              Fails(77, "MUSTER_TOKEN"));
   EXPECT_THAT(Muster({"serve", "--listen", AddressOf(url)}), Fails(2, "already in use"));
   EXPECT_THAT(Muster({"serve"}), Fails(2, "--listen"));
   server.Signal(SIGTERM);
@@ -42,12 +44,12 @@ TEST(MemoryUrl, IsRefusedByCommandsThatAreForOthersToSee) {
   }
 }
 
-TEST(Serve, WarnsBeyondLoopbackWithoutAToken) {
+TEST(Serve, WarnsBeyondLoopbackOnlyWithNoAuth) {
   if (!CanMakeNetworks()) GTEST_SKIP() << "this user may not make network namespaces";
   const std::string serve = "$0 serve --timeout 1ms --listen ";
-  EXPECT_THAT(InOwnNetwork(serve + "10.9.8.7:0").err, HasSubstr("without a token"));
-  EXPECT_THAT(InOwnNetwork(serve + "0.0.0.0:0").err, HasSubstr("without a token"));
-  const RunResult guarded = InOwnNetwork("MUSTER_TOKEN=t " + serve + "10.9.8.7:80");
+  EXPECT_THAT(InOwnNetwork(serve + "10.9.8.7:0 --no-auth").err, HasSubstr("without a token"));
+  EXPECT_THAT(InOwnNetwork(serve + "0.0.0.0:0 --no-auth").err, HasSubstr("without a token"));
+  const RunResult guarded = InOwnNetwork(serve + "10.9.8.7:80");
   EXPECT_THAT(guarded, Prints("http://10.9.8.7:80\n"));
   EXPECT_EQ(guarded.err, "");
   EXPECT_THAT(InOwnNetwork(serve + "10.1.1.1:80"), Fails(2, "no such address"));

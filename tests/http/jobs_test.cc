@@ -14,6 +14,8 @@
 #include "muster/connect.h"
 #include "muster/master.h"
 #include "support/port.h"
+#include "support/socket.h"
+#include "support/temp_dir.h"
 
 namespace muster::test {
 namespace {
@@ -108,6 +110,19 @@ TEST(Sync, TheHostServesUntilOthersAreDone) {
   EXPECT_EQ(host.Wait(), 0);
 }
 
+TEST(Sync, AskingForAnUnknownPathDoesNotKeepTheHostAlive) {
+  const Port port;
+  Process host(Sync(port.address(), "2", {}));
+  ASSERT_TRUE(host.WaitForErr(kHosting));
+  HttpGet(port.address(), "/unknown");
+  const Process guest(Sync(port.address(), "2", {}));
+  EXPECT_TRUE(Eventually([&] {
+    HttpGet(port.address(), "/unknown");
+    return !host.Running();
+  }));
+  EXPECT_EQ(host.Wait(), 0);
+}
+
 TEST(Sync, ANodeOfTheNextJobWaitsForThatJobsMaster) {
   const Port port;
   const auto next = [&](const std::string& nnodes) {
@@ -186,24 +201,38 @@ TEST(Sync, RefusesAWildcardAsTheMaster) {
   }
 }
 
-TEST(Sync, WithNoMasterTheFirstNodePrintsTheCommandForTheOthers) {
+TEST(Sync, WithNoMasterTheFirstNodePrintsTheCommandForTheOthersAndNoSecret) {
+  const TempDir home;
+  const TempDir elsewhere;
+  const ProcessOptions at_home{.env = {{"HOME", home.path()}}};
   Process first(MusterArgv({"sync", "--job", "it's a job", "--nnodes", "2", "--name", "first",
-                            "--host", "127.0.0.1", "--log-level", "debug"}));
+                            "--host", "127.0.0.1", "--log-level", "debug"}),
+                at_home);
   ASSERT_TRUE(first.WaitForErr("--nnodes 2\n")) << first.err();
-  const std::string said = first.err();
-  const std::size_t start = said.find("MUSTER_TOKEN=");
-  const std::string command = said.substr(start, said.find('\n', start) - start);
-  const std::string token = command.substr(13, command.find(' ') - 13);
+  const std::string command = JoinCommandOf(first);
+  const std::string token = ReadFile(home / ".config/muster/token").substr(0, 32);
   EXPECT_EQ(token.size(), 32);
   EXPECT_THAT(command, Not(HasSubstr("first")));
-  EXPECT_THAT(test::Run({"sh", "-c", command.substr(command.find(' '))}),
+  EXPECT_THAT(first.err(), HasSubstr("does not share this home folder needs MUSTER_TOKEN"));
+  EXPECT_THAT(test::Run({"sh", "-c", command}, {.env = {{"HOME", elsewhere.path()}}}),
               Fails(77, "MUSTER_TOKEN"));
 
-  const RunResult second = test::Run({"sh", "-c", command});
+  const RunResult second = test::Run({"sh", "-c", command}, at_home);
   EXPECT_THAT(OutputOf(second), AllOf(HasSubstr("it's a job"), HasSubstr(RankIn(2, 1))));
   EXPECT_EQ(first.Wait(), 0);
-  EXPECT_EQ(first.err().find(token), first.err().rfind(token)) << "it is in no log line";
-  EXPECT_THAT(first.out() + second.err, Not(HasSubstr(token)));
+  EXPECT_THAT(first.out() + first.err() + second.err, Not(HasSubstr(token)));
+}
+
+TEST(Sync, ANodeThatIsDoneBeforeItsHostDoesNotStartTheNextRunThere) {
+  const Port port;
+  const JobStoreOptions node{.url = port.address(), .call = kPatient, .job = "j"};
+  std::optional<JobStore> host = JobStore::Open(node).value();
+  ASSERT_TRUE(JobStore::Open(node)->Close().ok());
+  auto again = std::async(std::launch::async, [&] { return JobStore::Open(node).value(); });
+  EXPECT_EQ(again.wait_for(200ms), std::future_status::timeout);
+  EXPECT_TRUE(host->Close(kPatient).ok());
+  host.reset();
+  EXPECT_TRUE(again.get().hosts_store());
 }
 
 TEST(Sync, HostsOnlyAtAnAddressOfItsOwnAndAloneNeedsNoNetwork) {
@@ -247,7 +276,7 @@ TEST(StoreLoss, NodesThatAreWaitingSitOutARestart) {
   const Words serve = MusterArgv({"serve", "--listen", port.address()});
   std::optional<Process> server(serve);
   const std::string url = UrlOf(*server);
-  Process early(Sync(url, "2", {"--name", "a"}));
+  Process early(Sync(url, "2", {"--name", "a", "--ttl", "3"}));
   ASSERT_TRUE(early.WaitForErr("1/2"));
   server.emplace(serve);
   UrlOf(*server);

@@ -229,6 +229,23 @@ TEST(Server, ListensOnlyWhereItIsTold) {
   }
 }
 
+TEST(Server, RequestsThatAreNoClientsWorkDoNotKeepItAlive) {
+  const HttpStoreServer server = Serve({.job = "j"});
+  std::string header;
+  http::Encode(http::CallHeader{.client = 1}, header);
+  const RawClient kept(server.url());
+  kept.Send("GET /healthy HTTP/1.1\r\n\r\n");
+  for (const char* request :
+       {"GET /unknown", "GET /", "HEAD /h", "PUT /note", "GET /note", "DELETE /a", "PATCH /a",
+        "GET /job/info", "GET /.muster/v1/read", "POST /.muster/v1/none", "POST /.muster/v1/read",
+        "POST /.muster/v1/poll"}) {
+    Ask(server.url(), request, header);
+    EXPECT_EQ(server.Drain({.timeout = 0s}), absl::OkStatus()) << request;
+  }
+  ASSERT_EQ(Ask(server.url(), "PUT /job/info/a/-1", "v"), "200 ");
+  EXPECT_THAT(server.Drain({.timeout = 0s}).ToString(), HasSubstr("still has 1 user"));
+}
+
 TEST(Server, DrainWaitsForOpenClientsAndForLeases) {
   const HttpStoreServer server = Serve();
   EXPECT_EQ(Ask(server.url(), "GET /healthy").substr(0, 3), "200");

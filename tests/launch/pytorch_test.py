@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import site
 import subprocess
 import tempfile
 import time
@@ -80,7 +81,8 @@ class Training(unittest.TestCase):
 
     def spawn(self, name, argv):
         env = {**os.environ, "GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1"}
-        env.update(TMPDIR=str(self.folder), MUSTER_TOKEN="test")
+        env.update(TMPDIR=str(self.folder), HOME=str(self.folder))
+        env["PYTHONUSERBASE"] = site.getuserbase()  # PyTorch may be in the real home folder.
         with open(self.folder / f"{name}.log", "ab") as log:
             process = subprocess.Popen(argv, stdout=log, stderr=log, env=env)
         self.addCleanup(process.wait)
@@ -103,7 +105,7 @@ class Training(unittest.TestCase):
         return (self.folder / f"{node}.log").read_text()
 
     def status(self):
-        argv = ["env", "MUSTER_TOKEN=test", MUSTER, "status", "j", "--json"]
+        argv = ["env", f"HOME={self.folder}", MUSTER, "status", "j", "--json"]
         return json.loads(output(*argv, "--master", self.master))
 
     def await_checkpoint(self, generation):
