@@ -27,6 +27,7 @@ constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"database space exceeded", Fault::kNoSpace},
     {"etcdserver: request is too large", Fault::kTooBig},
     {"grpc: received message larger than max", Fault::kTooBig},
+    {"trying to send message larger than max", Fault::kTooBig},
     {"etcdserver: too many operations", Fault::kTooBig},
     {"etcdserver: key not found", Fault::kKeyNotFound},
     {"lease not found", Fault::kLeaseNotFound},
@@ -34,13 +35,29 @@ constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"required revision has been compacted", Fault::kCompacted},
 });
 
+// etcd's grpc-proxy passes refusals on without their codes.
+constexpr auto kRefusals = std::to_array<std::pair<const char*, absl::StatusCode>>({
+    {"etcdserver: key is not provided", absl::StatusCode::kInvalidArgument},
+    {"etcdserver: duplicate key", absl::StatusCode::kInvalidArgument},
+    {"required revision is a future revision", absl::StatusCode::kOutOfRange},
+    {"etcdserver: too large lease TTL", absl::StatusCode::kOutOfRange},
+    {"etcdserver: corrupt cluster", absl::StatusCode::kDataLoss},
+});
+
+absl::StatusCode CodeOf(const absl::Status& status) {
+  for (const auto& [text, code] : kRefusals) {
+    if (absl::StrContains(status.message(), text)) return code;
+  }
+  return status.code();
+}
+
 }  // namespace
 
 Fault Classify(const absl::Status& status) {
   for (const auto& [text, fault] : kKnown) {
     if (absl::StrContains(status.message(), text)) return fault;
   }
-  switch (status.code()) {
+  switch (CodeOf(status)) {
     case absl::StatusCode::kPermissionDenied:
       return Fault::kDenied;
     case absl::StatusCode::kInvalidArgument:
@@ -74,7 +91,12 @@ core::Failure ToFailure(const absl::Status& status) {
     case Fault::kDenied:
       return {absl::PermissionDeniedError(message)};
     case Fault::kNoSpace:
-      return {absl::ResourceExhaustedError(message), Retry::kNever, /*maybe_applied=*/true};
+      return {
+          absl::ResourceExhaustedError(
+              message + " (etcd is full and has raised its NOSPACE alarm; free space with "
+                        "`etcdctl compact` and `etcdctl defrag`, or raise --quota-backend-bytes, "
+                        "then run `etcdctl alarm disarm`)"),
+          Retry::kNever, /*maybe_applied=*/true};
     case Fault::kTooBig:
       return {absl::InvalidArgumentError(
           message + " (by default etcd takes 1.5 MiB and 128 steps in a request)")};
@@ -91,7 +113,7 @@ core::Failure ToFailure(const absl::Status& status) {
   if (absl::IsUnimplemented(status)) {
     return {absl::FailedPreconditionError("the server is not etcd v3: " + message)};
   }
-  return {status};
+  return {absl::Status(CodeOf(status), message)};
 }
 
 }  // namespace muster::etcd

@@ -1,5 +1,7 @@
 #include "etcd/refresher.h"
 
+#include <chrono>
+#include <cstdint>
 #include <utility>
 
 #include "core/status.h"
@@ -8,41 +10,81 @@
 namespace muster::etcd {
 namespace {
 
-void Answer(core::Reply<Lease>& waiting, core::Outcome<Lease> outcome) {
-  if (auto reply = std::exchange(waiting, nullptr)) std::move(reply)(std::move(outcome));
+std::shared_ptr<const Message> RefreshOf(LeaseId id) {
+  auto request = std::make_shared<wire::LeaseKeepAliveRequest>();
+  request->set_id(static_cast<std::int64_t>(id));
+  return request;
+}
+
+core::Outcome<Lease> Refreshed(const wire::LeaseKeepAliveResponse& response, const Route& route) {
+  if (response.ttl() > 0) {
+    return Lease{LeaseId{response.id()}, std::chrono::seconds(response.ttl())};
+  }
+  return core::Failure{.status = core::LeaseLostError("the lease has ended"),
+                       .endpoint = route.member->name};
 }
 
 }  // namespace
 
+void Refresher::Waiter::Answer(core::Outcome<Lease> outcome) {
+  if (own_stream) own_stream->Close();
+  if (auto first = std::exchange(reply, nullptr)) std::move(first)(std::move(outcome));
+}
+
 Refresher::Refresher(Caller& caller)
-    : stream_(caller, StreamMethod::kLeaseKeepAlive,
+    : caller_(caller),
+      stream_(caller, StreamMethod::kLeaseKeepAlive,
               {.on_message = [this](const Message& message) { OnMessage(message); },
                .on_end = [this](const core::Failure& why) { OnEnd(why); }}) {}
 
 core::Pending Refresher::Refresh(LeaseId id, const core::Attempt& attempt,
                                  core::Reply<Lease> reply) {
-  auto request = std::make_shared<wire::LeaseKeepAliveRequest>();
-  request->set_id(static_cast<std::int64_t>(id));
-  replies_.push_back(std::make_shared<core::Reply<Lease>>(std::move(reply)));
-  stream_.Ask(std::move(request), attempt);
-  return core::Pending([reply = replies_.back()] { *reply = nullptr; });
+  const auto waiter = std::make_shared<Waiter>(Waiter{attempt, std::move(reply)});
+  if (proxied_) {
+    AskAlone(id, *waiter);
+  } else {
+    const bool opens = stream_.closed();
+    waiters_.emplace(id, waiter);
+    stream_.Ask(RefreshOf(id), attempt);
+    // For a lease that does not exist, etcd gives a TTL of 0 and its proxy one of -1.
+    if (opens) stream_.Ask(RefreshOf(LeaseId::kNone), attempt);
+  }
+  return core::Pending([waiter] { waiter->reply = nullptr; });
+}
+
+void Refresher::AskAlone(LeaseId id, Waiter& waiter) {
+  SharedStream::Handlers handlers{
+      .on_message =
+          [&waiter](const Message& message) {
+            const auto& response = static_cast<const wire::LeaseKeepAliveResponse&>(message);
+            waiter.own_stream->Answered(response.header());
+            waiter.Answer(Refreshed(response, waiter.own_stream->route()));
+          },
+      .on_end = [&waiter](const core::Failure& why) { waiter.Answer(why); }};
+  waiter.own_stream =
+      std::make_unique<SharedStream>(caller_, StreamMethod::kLeaseKeepAlive, std::move(handlers));
+  waiter.own_stream->Ask(RefreshOf(id), waiter.attempt);
 }
 
 void Refresher::OnMessage(const Message& message) {
-  if (replies_.empty()) return;
   const auto& response = static_cast<const wire::LeaseKeepAliveResponse&>(message);
-  stream_.Answered(response.header().raft_term());
-  const auto reply = std::move(replies_.front());
-  replies_.pop_front();
-  if (response.ttl() > 0) {
-    return Answer(*reply, Lease{LeaseId{response.id()}, std::chrono::seconds(response.ttl())});
+  stream_.Answered(response.header());
+  const LeaseId id{response.id()};
+  if (id == LeaseId::kNone && response.ttl() < 0) {
+    proxied_ = true;
+    stream_.Close();
+    for (const auto& [lease, waiter] : std::exchange(waiters_, {})) {
+      if (waiter->reply) AskAlone(lease, *waiter);
+    }
+    return;
   }
-  Answer(*reply, core::Failure{.status = core::LeaseLostError("the lease has ended"),
-                               .endpoint = stream_.route().member->name});
+  const auto oldest = waiters_.lower_bound(id);
+  if (oldest == waiters_.end() || oldest->first != id) return;
+  waiters_.extract(oldest).mapped()->Answer(Refreshed(response, stream_.route()));
 }
 
 void Refresher::OnEnd(const core::Failure& why) {
-  for (const auto& reply : std::exchange(replies_, {})) Answer(*reply, why);
+  for (const auto& [id, waiter] : std::exchange(waiters_, {})) waiter->Answer(why);
 }
 
 }  // namespace muster::etcd

@@ -19,6 +19,7 @@
 
 namespace muster::wire {
 class RangeRequest;
+class ResponseHeader;
 }  // namespace muster::wire
 
 namespace muster::etcd {

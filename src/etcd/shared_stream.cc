@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "muster_wire.pb.h"
+
 namespace muster::etcd {
 
 using core::Failure;
@@ -40,8 +42,8 @@ void SharedStream::TimeOldest() {
                                    [this](const Failure& why) { End(why); });
 }
 
-void SharedStream::Answered(std::uint64_t term) {
-  Heard(term);
+void SharedStream::Answered(const wire::ResponseHeader& header) {
+  Heard(header);
   oldest_.Cancel();
   if (!unanswered_.empty()) unanswered_.pop_front();
   if (!unanswered_.empty()) TimeOldest();
@@ -51,7 +53,9 @@ void SharedStream::Tell(const Message& request) {
   if (stream_) stream_->Send(request);
 }
 
-void SharedStream::Heard(std::uint64_t term) { caller_.router().Heard(*route_.member, term); }
+void SharedStream::Heard(const wire::ResponseHeader& header) {
+  caller_.router().Heard(*route_.member, header.raft_term());
+}
 
 void SharedStream::End(const Failure& why) {
   Close();

@@ -21,19 +21,20 @@ class SharedStream {
   SharedStream(Caller& caller, StreamMethod method, Handlers handlers)
       : caller_(caller), method_(method), handlers_(std::move(handlers)) {}
 
-  // Sends a request that has one answer. Answers come in order; report each with Answered. If one
-  // is too late, the stream ends.
+  // Sends a request that has one answer. Report each answer with Answered. If the next one is too
+  // late, the stream ends.
   void Ask(std::shared_ptr<const Message> request, const core::Attempt& attempt);
-  void Answered(std::uint64_t term);
+  void Answered(const wire::ResponseHeader& header);
   // Sends a request that needs no answer, if the stream is open.
   void Tell(const Message& request);
-  void Heard(std::uint64_t term);
+  void Heard(const wire::ResponseHeader& header);
 
   // Ends the stream, and tells on_end.
   void End(const core::Failure& why);
   // Ends it silently.
   void Close();
 
+  bool closed() const { return !link_; }
   const Route& route() const { return route_; }
 
  private:

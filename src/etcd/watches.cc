@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/keys.h"
 #include "core/status.h"
 #include "etcd/classify.h"
 #include "etcd/translate.h"
@@ -12,6 +13,21 @@
 namespace muster::etcd {
 
 using core::Failure;
+
+namespace {
+
+// A range that covers `range`, and that nobody else watches.
+KeyRange Unshared(const KeyRange& range, std::uint64_t random) {
+  constexpr std::size_t kPastAnyKey = 1024;
+  const std::string limit = range.limit().value_or(std::string(kPastAnyKey, '\xff'));
+  return KeyRange::Between(range.first(), core::KeyAfter(limit) + std::to_string(random));
+}
+
+std::string DenialKey(const KeyRange& range) {
+  return range.first() + '\0' + range.limit().value_or("");
+}
+
+}  // namespace
 
 Watches::Watches(Caller& caller, KeyRange hidden)
     : caller_(caller),
@@ -22,7 +38,7 @@ Watches::Watches(Caller& caller, KeyRange hidden)
                [this](Message& message) { OnMessage(static_cast<wire::WatchResponse&>(message)); },
            .on_end =
                [this](const Failure& why) {
-                 creating_.clear();
+                 ForgetStream();
                  const std::int64_t last = last_id_;
                  while (!entries_.empty() && entries_.begin()->first <= last) {
                    End(entries_.begin()->first, why);
@@ -32,24 +48,45 @@ Watches::Watches(Caller& caller, KeyRange hidden)
 core::Pending Watches::Add(const KeyRange& range, std::optional<Revision> after,
                            const core::Attempt& attempt, core::WatchSink& sink) {
   const std::int64_t id = ++last_id_;
-  auto request = std::make_shared<wire::WatchRequest>();
-  wire::WatchCreateRequest& create = *request->mutable_create_request();
-  SetRange(range, create);
-  // One revision early: a watch that starts right at the compaction revision silently misses a
-  // delete made there, on older servers. This way it is told that history is gone.
-  if (after) create.set_start_revision(std::max<Revision>(*after, 1));
-  create.set_watch_id(id);
-  create.set_fragment(true);
-  create.set_progress_notify(true);
-  entries_.emplace(id, Entry{.sink = &sink, .range = create.key() + '\0' + create.range_end()});
-  creating_.push_back(id);
-  stream_.Ask(std::move(request), attempt);
+  entries_.emplace(id, Entry{&sink, range, after, attempt});
+  waiting_.push_back(id);
+  CreateWaiting();
   return core::Pending([this, id] { Remove(id); });
 }
 
+void Watches::CreateWaiting() {
+  while (!waiting_.empty() && (creating_.empty() || server_ == Server::kEtcd)) {
+    const auto found = entries_.find(waiting_.front());
+    waiting_.pop_front();
+    if (found == entries_.end()) continue;
+    const auto& [id, entry] = *found;
+    auto request = std::make_shared<wire::WatchRequest>();
+    wire::WatchCreateRequest& create = *request->mutable_create_request();
+    const bool widen = server_ == Server::kProxy && !entry.exact;
+    SetRange(widen ? Unshared(entry.range, caller_.router().loop().Random()) : entry.range, create);
+    // One revision early: a watch that starts right at the compaction revision silently misses a
+    // delete made there, on older servers. This way it is told that history is gone.
+    if (entry.after) create.set_start_revision(std::max<Revision>(*entry.after, 1));
+    create.set_watch_id(id);
+    create.set_fragment(true);
+    create.set_progress_notify(true);
+    creating_.push_back(id);
+    stream_.Ask(std::move(request), entry.attempt);
+  }
+}
+
+void Watches::ForgetStream() {
+  server_ = Server::kUnknown;
+  ids_.clear();
+  waiting_.clear();
+  creating_.clear();
+  for (auto& [id, entry] : entries_) entry.server_id.reset();
+}
+
 void Watches::Remove(std::int64_t id) {
-  const auto entry = entries_.extract(id);
-  if (!entry.empty() && entry.mapped().created) CancelOnServer(id);
+  if (const auto entry = entries_.extract(id); !entry.empty()) {
+    if (const auto server_id = entry.mapped().server_id) CancelOnServer(*server_id);
+  }
   CloseIfIdle();
 }
 
@@ -60,23 +97,28 @@ void Watches::CloseIfIdle() {
   idle_ = caller_.router().loop().After(kLinger, [this] {
     if (!entries_.empty()) return;
     stream_.Close();
-    creating_.clear();
+    ForgetStream();
   });
 }
 
-void Watches::CancelOnServer(std::int64_t id) {
+void Watches::CancelOnServer(std::int64_t server_id) {
+  ids_.erase(server_id);
   wire::WatchRequest request;
-  request.mutable_cancel_request()->set_watch_id(id);
+  request.mutable_cancel_request()->set_watch_id(server_id);
   stream_.Tell(request);
 }
 
 void Watches::OnMessage(wire::WatchResponse& response) {
-  if (response.created()) return OnCreated(response);
-  stream_.Heard(response.header().raft_term());
-  const auto entry = entries_.find(response.watch_id());
+  if (response.created()) {
+    OnCreated(response);
+    return CreateWaiting();
+  }
+  stream_.Heard(response.header());
+  const auto known = ids_.find(response.watch_id());
+  const auto entry = known == ids_.end() ? entries_.end() : entries_.find(known->second);
   if (entry == entries_.end()) return;
   if (response.canceled()) {
-    CancelOnServer(entry->first);  // etcd keeps a compacted watch until it is told to let go.
+    CancelOnServer(response.watch_id());  // etcd keeps a compacted watch until told to let go.
     return OnCancelled(entry->first, response);
   }
   if (response.events().empty()) {
@@ -89,12 +131,22 @@ void Watches::OnCreated(const wire::WatchResponse& response) {
   if (creating_.empty()) return;
   const std::int64_t id = creating_.front();
   creating_.pop_front();
-  stream_.Answered(response.header().raft_term());
+  stream_.Answered(response.header());
   if (response.canceled()) return OnCancelled(id, response);
+  const std::int64_t server_id = response.watch_id();
+  if (server_ == Server::kUnknown) {
+    // A proxy counts from 0, which no watch asks for.
+    server_ = server_id == id ? Server::kEtcd : Server::kProxy;
+    if (server_ == Server::kProxy) {
+      waiting_.push_front(id);
+      return CancelOnServer(server_id);
+    }
+  }
   const auto entry = entries_.find(id);
-  if (entry == entries_.end()) return CancelOnServer(id);
-  entry->second.created = true;
-  doubted_denials_.erase(entry->second.range);
+  if (entry == entries_.end()) return CancelOnServer(server_id);
+  entry->second.server_id = server_id;
+  ids_[server_id] = id;
+  doubted_denials_.erase(DenialKey(entry->second.range));
   entry->second.sink->OnCreated(response.header().revision(), response.header().cluster_id());
 }
 
@@ -110,13 +162,18 @@ void Watches::OnCancelled(std::int64_t id, const wire::WatchResponse& response) 
   // A stream keeps the token that it was opened with, and some servers call a lapsed one a denial.
   // So a denial is believed only if it comes again, for the same range, after a new login.
   const auto entry = entries_.find(id);
-  if (Classify(reason) == Fault::kDenied && caller_.has_login() && entry != entries_.end() &&
-      doubted_denials_.insert(entry->second.range).second) {
+  const bool denied = Classify(reason) == Fault::kDenied && entry != entries_.end();
+  if (denied && server_ == Server::kProxy && response.created() &&
+      !std::exchange(entry->second.exact, true)) {
+    return waiting_.push_front(id);
+  }
+  if (denied && caller_.has_login() &&
+      doubted_denials_.insert(DenialKey(entry->second.range)).second) {
     caller_.DropToken(stream_.route().token);
     failure.retry = Failure::Retry::kNow;
   }
   if (failure.retry == Failure::Retry::kNow) return stream_.End(failure);
-  if (entry != entries_.end()) doubted_denials_.erase(entry->second.range);
+  if (entry != entries_.end()) doubted_denials_.erase(DenialKey(entry->second.range));
   End(id, std::move(failure));
 }
 
@@ -125,7 +182,7 @@ void Watches::OnEvents(Entry& entry, wire::WatchResponse& response) {
   events.reserve(events.size() + static_cast<std::size_t>(response.events_size()));
   const Revision last = response.events().rbegin()->kv().mod_revision();
   for (wire::Event& event : *response.mutable_events()) {
-    if (hidden_.Contains(event.kv().key())) continue;
+    if (hidden_.Contains(event.kv().key()) || !entry.range.Contains(event.kv().key())) continue;
     const bool put = event.type() == wire::Event::PUT;
     events.push_back({put ? Event::Type::kPut : Event::Type::kDelete, Take(*event.mutable_kv())});
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ class WatchResponse;
 
 namespace muster::etcd {
 
+// etcd's grpc-proxy ignores the ids that a client chooses, and confirms watches in any order, so
+// there they are created one at a time. It also merges watches of equal ranges, which loses events
+// when one of them has a long backlog or is compacted. So there each asks for a range of its own.
 class Watches {
  public:
   // Events on keys in `hidden` are left out.
@@ -27,16 +31,24 @@ class Watches {
                     const core::Attempt& attempt, core::WatchSink& sink);
 
  private:
+  // The stream's first watch tells which it is.
+  enum class Server { kUnknown, kEtcd, kProxy };
+
   struct Entry {
     core::WatchSink* sink = nullptr;
-    std::string range{};
-    bool created = false;
-    std::vector<Event> partial{};  // The start of a revision that a fragment cut short.
+    KeyRange range;
+    std::optional<Revision> after{};
+    core::Attempt attempt{};
+    bool exact = false;                       // The user has no right to a wider range.
+    std::optional<std::int64_t> server_id{};  // Set once it is created.
+    std::vector<Event> partial{};             // The start of a revision that a fragment cut short.
   };
 
+  void CreateWaiting();
+  void ForgetStream();
   void Remove(std::int64_t id);
   void CloseIfIdle();
-  void CancelOnServer(std::int64_t id);
+  void CancelOnServer(std::int64_t server_id);
   void OnMessage(wire::WatchResponse& response);
   void OnCreated(const wire::WatchResponse& response);
   void OnCancelled(std::int64_t id, const wire::WatchResponse& response);
@@ -46,6 +58,9 @@ class Watches {
   Caller& caller_;
   const KeyRange hidden_;
   std::map<std::int64_t, Entry> entries_;
+  std::map<std::int64_t, std::int64_t> ids_;  // By the server's id.
+  Server server_ = Server::kUnknown;
+  std::deque<std::int64_t> waiting_;   // Not asked for yet.
   std::deque<std::int64_t> creating_;  // A refusal has no id, so replies are matched by order.
   std::int64_t last_id_ = 0;
   std::set<std::string> doubted_denials_;

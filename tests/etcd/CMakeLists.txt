@@ -9,6 +9,7 @@ muster_test(etcd
     interop_test.cc
     lifetime_test.cc
     load_test.cc
+    proxy_test.cc
     restart_test.cc
     security_test.cc
     watch_test.cc

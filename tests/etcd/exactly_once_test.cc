@@ -223,6 +223,9 @@ TEST(FullDatabase, PutsAreRefusedTrulyAndDeletesStillWork) {
     stored += refusal.ok() ? 1 : 0;
   }
   EXPECT_TRUE(absl::IsResourceExhausted(refusal) && !IsOutcomeUnknown(refusal)) << refusal;
+  for (const absl::Status& error : {refusal, client.GrantLease(60s).status()}) {
+    EXPECT_THAT(error.ToString(), AllOf(HasSubstr("NOSPACE"), HasSubstr("etcdctl alarm disarm")));
+  }
   EXPECT_THAT(Must(client.Health())[0].alarms, ElementsAre("NOSPACE"));
   EXPECT_EQ(Must(client.Delete("k0")).deleted, 1);
   EXPECT_EQ(Must(client.DeletePrefix("k")).deleted, stored - 1);

@@ -4,6 +4,7 @@ add_library(muster_test_support STATIC
   certificates.cc
   etcd_cluster.cc
   etcd_programs.cc
+  etcd_proxy.cc
   eventually.cc
   http2_splitter.cc
   port.cc

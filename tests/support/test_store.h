@@ -5,20 +5,23 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "muster/connect.h"
 #include "muster/http_server.h"
 #include "muster/testing/simulated_store.h"
+#include "support/etcd_proxy.h"
 #include "support/test_etcd.h"
 
 namespace muster::test {
 
-enum class StoreKind { kEtcd, kMemory, kHttp };
+enum class StoreKind { kEtcd, kMemory, kHttp, kEtcdProxy };
 
-inline constexpr StoreKind kStoreKinds[] = {StoreKind::kEtcd, StoreKind::kMemory, StoreKind::kHttp};
+inline constexpr StoreKind kStoreKinds[] = {StoreKind::kEtcd, StoreKind::kMemory, StoreKind::kHttp,
+                                            StoreKind::kEtcdProxy};
 
 inline std::ostream& operator<<(std::ostream& stream, StoreKind kind) {
-  constexpr const char* kNames[] = {"Etcd", "Memory", "Http"};
+  constexpr const char* kNames[] = {"Etcd", "Memory", "Http", "EtcdProxy"};
   return stream << kNames[static_cast<int>(kind)];
 }
 
@@ -26,7 +29,8 @@ inline std::ostream& operator<<(std::ostream& stream, StoreKind kind) {
 class TestStore {
  public:
   explicit TestStore(StoreKind kind) {
-    if (kind == StoreKind::kEtcd) etcd_.emplace();
+    if (kind == StoreKind::kEtcd || kind == StoreKind::kEtcdProxy) etcd_.emplace();
+    if (kind == StoreKind::kEtcdProxy) proxy_.emplace(etcd_->endpoints());
     if (kind == StoreKind::kMemory) memory_.emplace(SimulationOptions{.manual_clock = false});
     if (kind == StoreKind::kHttp) http_ = HttpStoreServer::Start({.listen = "127.0.0.1:0"}).value();
   }
@@ -35,13 +39,13 @@ class TestStore {
   Store Connect() const {
     if (memory_) return memory_->Connect().WithPrefix("/test/");
     if (http_) return muster::Connect(http_->url()).value().WithPrefix("/test/");
-    return RetryingEtcdClient::Create({.endpoints = etcd_->endpoints()})
-        .value()
-        .WithPrefix(etcd_->prefix());
+    const auto endpoints = proxy_ ? std::vector{proxy_->endpoint()} : etcd_->endpoints();
+    return RetryingEtcdClient::Create({.endpoints = endpoints}).value().WithPrefix(etcd_->prefix());
   }
 
  private:
   std::optional<TestEtcd> etcd_;
+  std::optional<EtcdProxy> proxy_;
   std::optional<SimulatedStore> memory_;
   std::optional<HttpStoreServer> http_;
 };
