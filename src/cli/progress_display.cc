@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "cli/output.h"
+#include "core/status.h"
 #include "core/worker.h"
 
 namespace muster::cli {
@@ -27,9 +28,12 @@ void Redraw(std::string line) {
 
 }  // namespace
 
-ProgressDisplay::ProgressDisplay()
-    : thread_(core::StartThread(
-          "muster-progress", [this] { isatty(STDERR_FILENO) != 0 ? ShowLive() : ShowInLog(); })) {}
+ProgressDisplay::ProgressDisplay() {
+  const absl::Status started = core::StartThread(thread_, "muster-progress", [this] {
+    isatty(STDERR_FILENO) != 0 ? ShowLive() : ShowInLog();
+  });
+  if (!started.ok()) Tell("progress is not shown: " + core::MessageOf(started));
+}
 
 ProgressDisplay::~ProgressDisplay() {
   {
@@ -37,7 +41,7 @@ ProgressDisplay::~ProgressDisplay() {
     stopping_ = true;
   }
   changed_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void ProgressDisplay::Update(const Progress& progress) {

@@ -9,6 +9,9 @@
 #include <csignal>
 
 #include "cli/exit_code.h"
+#include "cli/output.h"
+#include "core/status.h"
+#include "core/worker.h"
 
 namespace muster::cli {
 namespace {
@@ -36,15 +39,15 @@ void OnSignal(int signal) {
 
 StopOnSignal::StopOnSignal() {
   sem_init(&wake, 0, 0);
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  thread_ = std::thread([this] {
+  const absl::Status started = core::StartThread(thread_, "muster-signals", [this] {
     while (sem_wait(&wake) != 0) {
     }
     if (stop_signal != 0) source_.request_stop();
   });
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (!started.ok()) {
+    Tell(core::MessageOf(started));
+    _exit(ExitCodeFor(started));
+  }
 
   std::signal(SIGPIPE, SIG_IGN);
   struct sigaction action {};

@@ -7,7 +7,7 @@ namespace muster::cli {
 
 // While this lives, SIGINT, SIGTERM and SIGHUP request a stop and interrupt the main thread's reads
 // and writes. Another of them, a second or more later, ends the process at once. SIGPIPE is
-// ignored. There may be only one.
+// ignored. There may be only one. If its thread cannot be started, it says so and ends the process.
 class StopOnSignal {
  public:
   StopOnSignal();

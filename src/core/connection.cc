@@ -14,6 +14,7 @@ namespace muster::core {
 namespace {
 
 constexpr Duration kTidyUpLimit{1'000};
+constexpr Duration kThreadRetry{100};
 
 // A wait that ran out while the store was away says nothing about what it was waiting for.
 absl::Status TimedOut(const ConnectionState& state, Duration limit) {
@@ -43,7 +44,12 @@ std::shared_ptr<Connection> Connection::Create(std::shared_ptr<Loop> loop,
                                          [](Connection* unused) {
                                            if (!unused->forked()) delete unused;
                                          });
-  connection->loop().Run([&] { connection->backend().Start(*connection); });
+  connection->loop().Run([&] {
+    connection->backend().Start(*connection);
+    if (connection->loop().status().ok()) return;
+    Log(LogLevel::kError, MessageOf(connection->WhyClosed()));
+    connection->EndCalls();
+  });
   return connection;
 }
 
@@ -57,6 +63,25 @@ Connection::~Connection() {
     const auto adopted = std::exchange(adopted_, {});
   });
   loop_->Run([this] { backend_.reset(); });
+  loop_->Run([this] { thread_retry_.Cancel(); });
+}
+
+absl::Status Connection::WhyClosed() const {
+  return loop_->status().ok() ? ClosedError() : loop_->status();
+}
+
+// Callbacks may block, so they wait for a thread. News of a lost lease must not wait.
+void Connection::OnNoThread() {
+  loop_->Run([this] {
+    thread_retry_ = loop_->Soon([this] {
+      notifier_.RunHere();
+      if (callbacks_.backlog() == 0) return;
+      const absl::Status started = callbacks_.Start();
+      if (started.ok()) return;
+      retry_log_.Log(loop_->Now(), LogLevel::kError, "callbacks must wait: " + MessageOf(started));
+      thread_retry_ = loop_->After(kThreadRetry, [this] { OnNoThread(); });
+    });
+  });
 }
 
 bool Connection::forked() const { return getpid() != pid_; }
@@ -118,7 +143,8 @@ Pending OnInterrupt(Connection& connection, const CallOptions& call, StatusDone 
   Loop& loop = connection.loop();
   auto interrupt = std::make_shared<Interrupt>();
   interrupt->handler = std::move(handler);
-  interrupt->close = connection.OnClose([&self = *interrupt] { self.Fire(ClosedError()); });
+  interrupt->close =
+      connection.OnClose([&self = *interrupt, &connection] { self.Fire(connection.WhyClosed()); });
   if (call.timeout) {
     interrupt->deadline =
         loop.After(*call.timeout, [&self = *interrupt, &connection, limit = *call.timeout] {

@@ -42,6 +42,8 @@ class Connection {
   // On the loop. The back end is there until the connection is destroyed.
   Backend& backend() const { return *backend_; }
   bool closed() const { return closed_; }
+  // What calls fail with once it is closed. One whose loop has no thread is closed from the start.
+  absl::Status WhyClosed() const;
   ConnectionState state() const;
   LogThrottle& retry_log() { return retry_log_; }
   KeptLeases& kept_leases() { return kept_leases_; }
@@ -59,10 +61,11 @@ class Connection {
  private:
   Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend);
   void EndCalls();
+  void OnNoThread();
 
   const pid_t pid_;
-  Worker callbacks_{"muster-callback"};
-  Worker notifier_{"muster-notify"};
+  Worker callbacks_{"muster-callback", [this] { OnNoThread(); }};
+  Worker notifier_{"muster-notify", [this] { OnNoThread(); }};
   std::shared_ptr<Loop> loop_;
   std::unique_ptr<Backend> backend_;
   bool closed_ = false;
@@ -73,6 +76,7 @@ class Connection {
   Pending announcement_;
   LogThrottle retry_log_;
   KeptLeases kept_leases_;
+  Pending thread_retry_;
   std::map<std::uint64_t, Pending> adopted_;
   std::uint64_t adoptions_ = 0;
 };

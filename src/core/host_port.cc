@@ -3,11 +3,13 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cstdint>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/status.h"
 #include "core/text.h"
 
 namespace muster::core {
@@ -84,8 +86,8 @@ absl::StatusOr<std::shared_ptr<addrinfo>> LookUp(const HostPort& where, int flag
   const int error =
       getaddrinfo(where.host.c_str(), std::to_string(where.port).c_str(), &hints, &list);
   if (error == 0) return std::shared_ptr<addrinfo>(list, freeaddrinfo);
-  return absl::UnavailableError(
-      absl::StrCat("cannot resolve ", Quote(where.host), ": ", gai_strerror(error)));
+  const std::string reason = error == EAI_SYSTEM ? ErrorText(errno) : gai_strerror(error);
+  return absl::UnavailableError(absl::StrCat("cannot resolve ", Quote(where.host), ": ", reason));
 }
 
 bool IsIpv4(std::string_view host) { return IsAddress(AF_INET, host); }

@@ -104,6 +104,8 @@ void Log(LogLevel level, std::string message) {
   if (level < lowest_level) return;
   LogState* state = State();
   if (state == nullptr || state->writer.backlog() >= kMaxBacklog) return;
+  // A user's sink cannot run on the caller's thread, which may hold any lock.
+  if (!state->writer.Start().ok()) return MakeLogger(nullptr)->log(ToSpdlog(level), message);
   state->writer.Post([state, level, when = spdlog::log_clock::now(), line = std::move(message)] {
     const std::lock_guard lock(state->mutex);
     const std::shared_ptr<spdlog::logger> logger = state->logger;

@@ -96,7 +96,7 @@ Loop::Loop(std::unique_ptr<Poller> poller, bool manual, std::uint64_t seed)
       manual_now_(TimePoint() + std::chrono::hours(1)),
       random_(seed),
       nap_(std::make_unique<Sleeper>()) {
-  thread_ = StartThread("muster-io", [this] { Main(); });
+  status_ = StartThread(thread_, "muster-io", [this] { Main(); });
 }
 
 Loop::~Loop() {
@@ -106,7 +106,7 @@ Loop::~Loop() {
     poller_->Wake();
     nap_->Wake();
   }
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
   // A dropped task may own timers, so the containers must be whole while each is destroyed.
   const Turn turn(*this);
   while (!timers_.empty() || !posted_.empty()) {
@@ -127,7 +127,7 @@ void Loop::Run(absl::FunctionRef<void()> work) {
 }
 
 void Loop::Request(absl::FunctionRef<void()> start, Latch& done) {
-  if (++requests_ >= kCrowd) {
+  if (++requests_ >= kCrowd && status_.ok()) {
     Post(start);
   } else {
     bool borrowed = false;

@@ -97,6 +97,9 @@ class Loop {
   // Not on the loop itself. Tasks and timers that have not run are dropped.
   ~Loop();
 
+  // Not OK if the thread could not be started. Then only Run and Request do anything.
+  const absl::Status& status() const { return status_; }
+
   // From any thread: runs `work` on the loop now, and then the tasks that it posted.
   void Run(absl::FunctionRef<void()> work);
   // Off the loop: runs `start` on the loop, and waits for `done`. For requests, which are short.
@@ -157,6 +160,7 @@ class Loop {
   bool draining_ = false;  // Somebody will look at posted_ before sleeping.
 
   std::thread thread_;
+  absl::Status status_;
 };
 
 }  // namespace muster::core

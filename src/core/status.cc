@@ -1,7 +1,16 @@
 #include "core/status.h"
 
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+#include <vector>
+
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "core/fd.h"
 #include "core/text.h"
 #include "muster/errors.h"
 
@@ -16,6 +25,14 @@ constexpr std::string_view kStoreReset = "store-reset";
 
 std::string PayloadName(std::string_view mark) {
   return absl::StrCat("muster/", core::ToAbsl(mark));
+}
+
+std::string DescribeLimit(const char* flag, int resource, rlim_t unit = 1) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  return absl::StrCat(
+      "ulimit ", flag, " is ",
+      limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur / unit));
 }
 
 }  // namespace
@@ -50,6 +67,34 @@ absl::Status WithContext(const absl::Status& status, std::string_view context) {
 }
 
 std::string MessageOf(const absl::Status& status) { return std::string(status.message()); }
+
+std::string ErrorText(int error) {
+  std::string text = std::generic_category().message(error);
+  if (error == EMFILE) absl::StrAppend(&text, " (", DescribeLimit("-n", RLIMIT_NOFILE), ")");
+  if (error == ENFILE) absl::StrAppend(&text, " (the limit is the sysctl fs.file-max)");
+  if (error == ENOMEM) {
+    absl::StrAppend(&text, " (", DescribeLimit("-v", RLIMIT_AS, 1024), ", ",
+                    DescribeLimit("-d", RLIMIT_DATA, 1024), ")");
+  }
+  return text;
+}
+
+absl::Status CheckSpareDescriptors(int count) {
+  std::vector<Fd> spares(count);
+  for (Fd& spare : spares) {
+    spare = Fd(eventfd(0, EFD_CLOEXEC));
+    if (const int error = errno; !spare) {
+      return absl::ResourceExhaustedError("cannot open a descriptor: " + ErrorText(error));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TooManyTasksError(std::string_view what) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat(ToAbsl(what), ": too many threads and processes (",
+                   DescribeLimit("-u", RLIMIT_NPROC), "; the cgroup's pids.max may be lower)"));
+}
 
 absl::Status MarkOutcomeUnknown(absl::Status status) {
   return WithMark(std::move(status), kOutcomeUnknown);

@@ -19,6 +19,14 @@ absl::Status WithMessage(const absl::Status& status, std::string_view message);
 absl::Status WithContext(const absl::Status& status, std::string_view context);
 std::string MessageOf(const absl::Status& status);
 
+// The words for an errno. Where a limit of the process is the cause, they name it.
+std::string ErrorText(int error);
+// ResourceExhausted, naming the limit, unless `count` more descriptors can be opened. For use
+// before a library that would end the process.
+absl::Status CheckSpareDescriptors(int count);
+// ResourceExhausted, naming the limits on the number of threads and processes.
+absl::Status TooManyTasksError(std::string_view what);
+
 absl::Status MarkOutcomeUnknown(absl::Status status);
 absl::Status MarkUnreachable(absl::Status status);
 absl::Status CompactedError(std::string_view message);   // OutOfRange

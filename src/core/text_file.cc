@@ -8,11 +8,11 @@
 #include <cerrno>
 #include <chrono>
 #include <string_view>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "core/fd.h"
 #include "core/loop.h"
+#include "core/status.h"
 #include "core/text.h"
 
 namespace muster::core {
@@ -21,7 +21,7 @@ namespace {
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 absl::Status Unreadable(int error) {
-  return absl::InvalidArgumentError("cannot be read: " + std::generic_category().message(error));
+  return absl::InvalidArgumentError("cannot be read: " + ErrorText(error));
 }
 
 absl::StatusOr<std::string> ReadAll(int fd, std::size_t max_bytes, Duration patience) {

@@ -1,12 +1,20 @@
 #include "core/worker.h"
 
 #include <pthread.h>
+#include <semaphore.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <system_error>
 #include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/status.h"
 
 namespace muster::core {
 namespace {
@@ -41,6 +49,48 @@ class Reaper {
   static inline std::thread* const last_ = new std::thread();
 };
 
+// Counts against the limits on memory while it lives, and uses none.
+class Reservation {
+ public:
+  explicit Reservation(std::size_t bytes)
+      : bytes_(bytes),
+        start_(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {}
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() {
+    if (held()) munmap(start_, bytes_);
+  }
+
+  bool held() const { return start_ != MAP_FAILED; }
+
+ private:
+  std::size_t bytes_;
+  void* start_;
+};
+
+std::size_t StackBytes() {
+  pthread_attr_t defaults;
+  pthread_attr_init(&defaults);
+  std::size_t bytes = 0;
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return bytes;
+}
+
+// `start` says whether it started its threads. They may not take the last of the memory, or the
+// next allocation would end the process.
+absl::Status StartWithinLimits(absl::FunctionRef<bool()> start) {
+  constexpr std::size_t kHeadroom = 16 << 20;
+  const SignalsBlocked blocked;
+  // The system gives one errno for all limits, so memory is tried apart.
+  if (Reservation(2 * StackBytes() + kHeadroom).held()) {
+    if (start()) return absl::OkStatus();
+    if (Reservation(2 * StackBytes()).held()) return TooManyTasksError("cannot start a thread");
+  }
+  return absl::ResourceExhaustedError("cannot start a thread: " + ErrorText(ENOMEM));
+}
+
 }  // namespace
 
 SignalsBlocked::SignalsBlocked() {
@@ -53,6 +103,43 @@ SignalsBlocked::SignalsBlocked() {
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
+absl::Status StartThread(std::thread& thread, const char* name, Task body) {
+  return StartWithinLimits([&] {
+    try {
+      thread = std::thread([name, body = std::move(body)]() mutable {
+        pthread_setname_np(pthread_self(), name);
+        std::move(body)();
+      });
+      return true;
+    } catch (const std::system_error&) {
+      return false;
+    }
+  });
+}
+
+absl::Status CheckSpareThreads(int count) {
+  sem_t release;
+  sem_init(&release, 0, 0);
+  // Not std::thread: one that touches the heap gets an arena, which takes 64 MiB for good.
+  const auto wait = [](void* semaphore) -> void* {
+    while (sem_wait(static_cast<sem_t*>(semaphore)) != 0) {
+    }
+    return nullptr;
+  };
+  std::vector<pthread_t> threads;
+  absl::Status status;
+  while (status.ok() && std::ssize(threads) < count) {
+    pthread_t thread{};
+    status =
+        StartWithinLimits([&] { return pthread_create(&thread, nullptr, wait, &release) == 0; });
+    if (status.ok()) threads.push_back(thread);
+  }
+  for (std::size_t i = 0; i < threads.size(); ++i) sem_post(&release);
+  for (const pthread_t thread : threads) pthread_join(thread, nullptr);
+  sem_destroy(&release);
+  return status;
+}
+
 std::thread StartThread(const char* name, Task body) {
   const SignalsBlocked blocked;
   return std::thread([name, body = std::move(body)]() mutable {
@@ -62,6 +149,16 @@ std::thread StartThread(const char* name, Task body) {
 }
 
 struct Worker::Queue {
+  void RunFirst(std::unique_lock<std::mutex>& lock) {
+    Task task = std::move(tasks.front());
+    tasks.pop_front();
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    lock.lock();
+    ++finished;
+    progressed.notify_all();
+  }
+
   std::mutex mutex;
   std::condition_variable has_work;
   std::condition_variable progressed;
@@ -72,9 +169,11 @@ struct Worker::Queue {
   std::thread thread;
 };
 
-Worker::Worker(const char* name) : name_(name), queue_(std::make_shared<Queue>()) {}
+Worker::Worker(const char* name, std::function<void()> on_no_thread)
+    : name_(name), on_no_thread_(std::move(on_no_thread)), queue_(std::make_shared<Queue>()) {}
 
 Worker::~Worker() {
+  RunHere();
   const bool from_task = IsCurrent();
   std::thread thread;
   {
@@ -86,18 +185,29 @@ Worker::~Worker() {
   if (thread.joinable()) thread.join();
 }
 
-void Worker::Post(Task task) {
+absl::Status Worker::Start() {
   const std::lock_guard lock(queue_->mutex);
-  queue_->tasks.push_back(std::move(task));
-  ++queue_->posted;
-  if (!queue_->thread.joinable()) {
-    queue_->thread = StartThread(name_, [queue = queue_] { Main(*queue); });
+  if (queue_->thread.joinable()) return absl::OkStatus();
+  return StartThread(queue_->thread, name_, [queue = queue_] { Main(*queue); });
+}
+
+void Worker::Post(Task task) {
+  {
+    const std::lock_guard lock(queue_->mutex);
+    queue_->tasks.push_back(std::move(task));
+    ++queue_->posted;
+    if (queue_->thread.joinable()) return queue_->has_work.notify_one();
   }
-  queue_->has_work.notify_one();
+  if (!Start().ok() && on_no_thread_) on_no_thread_();
+}
+
+void Worker::RunHere() {
+  std::unique_lock lock(queue_->mutex);
+  while (!queue_->thread.joinable() && !queue_->tasks.empty()) queue_->RunFirst(lock);
 }
 
 void Worker::Flush(Duration limit) {
-  if (IsCurrent()) return;
+  if (IsCurrent() || (backlog() > 0 && !Start().ok())) return;
   std::unique_lock lock(queue_->mutex);
   const auto done = [this, target = queue_->posted] { return queue_->finished >= target; };
   if (limit == kForever) {
@@ -135,13 +245,7 @@ void Worker::Main(Queue& queue) {
       short_waits = soon ? short_waits + 1 : 0;
     }
     if (queue.tasks.empty()) break;
-    Task task = std::move(queue.tasks.front());
-    queue.tasks.pop_front();
-    lock.unlock();
-    std::exchange(task, nullptr)();
-    lock.lock();
-    ++queue.finished;
-    queue.progressed.notify_all();
+    queue.RunFirst(lock);
   }
   std::thread self = std::move(queue.thread);
   lock.unlock();

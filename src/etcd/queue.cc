@@ -1,12 +1,15 @@
 #include "etcd/queue.h"
 
+#include <grpc/support/cpu.h>
 #include <grpc/support/time.h>
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
+#include <thread>
 #include <utility>
 
 #include "absl/base/dynamic_annotations.h"
@@ -27,6 +30,24 @@ bool LeaksHandshakes() {
   int major = 0, minor = 0;
   std::sscanf(grpc::Version().c_str(), "%d.%d", &major, &minor);
   return major == 1 && minor < 53;
+}
+
+// gRPC ends the process or hangs if it cannot get the threads and descriptors that it starts with.
+absl::Status CheckRoomForGrpc() {
+  constexpr int kDescriptors = 8;
+  constexpr int kThreadsBesidePool = 8;  // With muster's own.
+  const int pool = std::clamp(static_cast<int>(gpr_cpu_num_cores()), 4, 32);
+  if (absl::Status spare = core::CheckSpareDescriptors(kDescriptors); !spare.ok()) return spare;
+  return core::CheckSpareThreads(pool + kThreadsBesidePool);
+}
+
+// gRPC is never shut down: doing so as the last client goes is slow, and races with exit.
+absl::Status StartGrpc() {
+  static std::atomic<bool> started{false};
+  if (absl::Status room = started ? absl::OkStatus() : CheckRoomForGrpc(); !room.ok()) return room;
+  static const pid_t owner = (grpc_init(), getpid());
+  started = true;
+  return getpid() == owner ? absl::OkStatus() : core::ForkedError();
 }
 
 }  // namespace
@@ -58,13 +79,15 @@ Queue::~Queue() {
     channel->NotifyOnStateChange(GRPC_CHANNEL_CONNECTING, In(kLongestLinger), get(),
                                  Tag([](bool /*changed*/) {}));
   }
-  auto drain = [queue = std::move(queue_), handshakes = std::move(handshakes)] {
+  const auto drain = [queue = std::shared_ptr(std::move(queue_)),
+                      handshakes = std::move(handshakes)] {
     queue->Shutdown();
     for (Event event; queue->Next(&event.tag, &event.ok);) {
       delete static_cast<Completion*>(event.tag);
     }
   };
-  aside ? core::StartThread("muster-linger", std::move(drain)).detach() : drain();
+  std::thread thread;
+  aside&& core::StartThread(thread, "muster-linger", drain).ok() ? thread.detach() : drain();
 }
 
 void* Queue::Tag(Completion completion) {
@@ -154,9 +177,7 @@ void Queue::Wake() {
 
 absl::StatusOr<QueueAndLoop> StartLoop() {
   const core::SignalsBlocked blocked;  // For the threads that gRPC starts.
-  // gRPC is never shut down: doing so as the last client goes is slow, and races with exit.
-  static const pid_t owner = (grpc_init(), getpid());
-  if (getpid() != owner) return core::ForkedError();
+  if (absl::Status started = StartGrpc(); !started.ok()) return started;
 
   // One thread at a time polls for all of gRPC, so further loops would only add hand-overs.
   constexpr std::size_t kMaxLoops = 4;
@@ -173,7 +194,9 @@ absl::StatusOr<QueueAndLoop> StartLoop() {
   if (!loop) {
     auto queue = std::make_unique<Queue>();
     its_queue = queue.get();
-    least_used = loop = core::Loop::Create(std::move(queue));
+    loop = core::Loop::Create(std::move(queue));
+    if (!loop->status().ok()) return loop->status();
+    least_used = loop;
   }
   return QueueAndLoop{its_queue, std::move(loop)};
 }

@@ -152,10 +152,10 @@ absl::StatusOr<Socket> Listen(const Address& address) {
     return listener;
   }
   const int error = errno;
-  return absl::Status(
-      error == EADDRINUSE ? absl::StatusCode::kAlreadyExists
-                          : absl::StatusCode::kFailedPrecondition,
-      absl::StrCat("cannot listen on ", address.Numeric().ToString(), ": ", ErrorText(error)));
+  return absl::Status(error == EADDRINUSE ? absl::StatusCode::kAlreadyExists
+                                          : absl::StatusCode::kFailedPrecondition,
+                      absl::StrCat("cannot listen on ", address.Numeric().ToString(), ": ",
+                                   core::ErrorText(error)));
 }
 
 }  // namespace muster::http

@@ -83,7 +83,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
 
   void Failed(int error) {
     if (tried_ < addresses_.size()) return TryNext();
-    Finish(absl::UnavailableError(ErrorText(error)));
+    Finish(absl::UnavailableError(core::ErrorText(error)));
   }
 
   void Finish(absl::StatusOr<Socket> result) {

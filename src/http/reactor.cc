@@ -2,32 +2,21 @@
 
 #include <event2/event.h>
 #include <event2/thread.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <utility>
 
-#include "http/socket.h"
+#include "core/status.h"
 
 namespace muster::http {
 namespace {
 
 void DoNothing(evutil_socket_t /*fd*/, short /*what*/, void* /*context*/) {}
 
-// libevent ends the process if it cannot open the few that it needs.
-bool HasSpareDescriptors() {
-  std::array<Socket, 6> spares;
-  return std::all_of(spares.begin(), spares.end(), [](Socket& spare) {
-    spare = Socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    return static_cast<bool>(spare);
-  });
-}
-
 event_base* NewBase() {
   static const bool threads = evthread_use_pthreads() == 0;
-  event_config* config = threads && HasSpareDescriptors() ? event_config_new() : nullptr;
+  event_config* config = threads ? event_config_new() : nullptr;
   if (config == nullptr) return nullptr;
   event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_PRECISE_TIMER);
   event_base* base = event_base_new_with_config(config);
@@ -38,10 +27,13 @@ event_base* NewBase() {
 }  // namespace
 
 absl::StatusOr<Reactor::WithLoop> Reactor::Start() {
+  // libevent ends the process if it cannot open the few that it needs.
+  if (absl::Status spare = core::CheckSpareDescriptors(6); !spare.ok()) return spare;
   event_base* base = NewBase();
-  if (base == nullptr) return absl::ResourceExhaustedError("too many open files to start");
+  if (base == nullptr) return absl::ResourceExhaustedError("cannot start libevent");
   auto* reactor = new Reactor(base);
   auto loop = core::Loop::Create(std::unique_ptr<Reactor>(reactor));
+  if (!loop->status().ok()) return loop->status();
   loop->Run([&] { reactor->loop_ = loop.get(); });
   return WithLoop{std::move(loop), reactor};
 }

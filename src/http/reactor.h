@@ -23,7 +23,7 @@ class Reactor final : public core::Loop::Poller {
     std::shared_ptr<core::Loop> loop;
     Reactor* reactor = nullptr;  // The loop owns it.
   };
-  // Fails if the process is out of descriptors.
+  // Fails if the process is out of descriptors or threads.
   static absl::StatusOr<WithLoop> Start();
 
   Reactor(const Reactor&) = delete;
