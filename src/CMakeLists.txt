@@ -6,6 +6,7 @@ add_subdirectory(http)
 add_subdirectory(connect)
 add_subdirectory(rendezvous)
 add_subdirectory(recipes)
+add_subdirectory(process)
 add_subdirectory(launch)
 
 get_target_property(etcd_sources muster SOURCES)

@@ -86,13 +86,13 @@ struct LogChunk {
 };
 
 // Runs a worker in a process group of its own, with no descriptors but the standard three and with
-// default signal handling. Nothing in that group outlives the worker, the container or this
-// process, even if that is killed with SIGKILL: a small /bin/sh in the group stands guard. The
-// container counts as running until the whole group is gone. Thread-safe.
+// default signal handling. Its parent is a guard, a fork of this process that reaches all that the
+// worker starts, in any group or session. None of that outlives the container or this process, even
+// if that is killed with SIGKILL. What a worker leaves running gets the grace period to finish if
+// the worker succeeded, and is then killed. The container counts as running until all of it is
+// gone. Thread-safe.
 //
 //   kNotStarted --Start--> kRunning --> kCompleted (exit code 0) or kFailed --Start--> ...
-//
-// It waits only for its own children. The application must not ignore SIGCHLD or call wait(-1).
 class Container {
  public:
   // Checks the spec: InvalidArgument names what is wrong. It starts nothing.
@@ -100,7 +100,7 @@ class Container {
 
   Container(Container&& other) noexcept;
   Container& operator=(Container&& other) noexcept;
-  // Kills the group, and waits up to 10 s for it to be gone.
+  // Kills the worker and its descendants, and waits up to 10 s for them to be gone.
   ~Container();
 
   // Sets variables for later starts, or removes those without a value. If one is invalid
@@ -120,12 +120,12 @@ class Container {
   // FailedPrecondition before the first Start, and with DeadlineExceeded or Cancelled if `options`
   // ends the wait first; a Stop or Kill then still takes its course.
   absl::StatusOr<ExitStatus> Wait(const CallOptions& options = {}) const;
-  // Sends TERM to the group, and KILL to what is left of it after the grace period.
+  // Sends TERM to the worker and its descendants, and KILL to what is left after the grace period.
   absl::StatusOr<ExitStatus> Stop(const CallOptions& options = {});
   absl::StatusOr<ExitStatus> Kill(const CallOptions& options = {});
 
-  // Signals the worker's own process, not its group. FailedPrecondition unless it is running, and
-  // InvalidArgument for a number that is no signal.
+  // Signals the worker's own process, not its descendants. FailedPrecondition unless it is running,
+  // and InvalidArgument for a number that is no signal.
   absl::Status Signal(int signal);
 
   // Reads part of a stream's file. Past the end there is no text. FailedPrecondition if the stream

@@ -1,6 +1,7 @@
 // Runs one node of a training job: joins, starts its workers, and starts them again on any change.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -21,6 +22,29 @@ struct ConsoleOptions {
   std::vector<int> local_ranks{};  // The workers to show. Empty: all.
   bool show_stdout = true;
   bool show_stderr = true;
+};
+
+// Something that happened on this node. muster's own log shows the same events.
+struct LaunchEvent {
+  enum class Kind {
+    kJoined,         // `rank` is that of the node's first worker.
+    kWorkerStarted,  // With `rank` and `pid`.
+    kWorkerEnded,    // With `rank` and `exit`, also if it was told to stop.
+    kPaused,         // The node's lease is in doubt, so its workers stand still.
+    kResumed,
+    // The generation is over, and the node joins again unless the job ends. If a worker of this
+    // node is the cause, `rank` and `exit` are its.
+    kRestart,
+    kJobEnded,             // `exit.code` is the job's.
+    kJobEndedWithoutNode,  // The same, on a node that never ran a worker.
+  };
+
+  Kind kind = Kind::kJoined;
+  std::int64_t generation = 0;  // The node's latest, or 0.
+  int rank = -1;
+  int pid = 0;
+  ExitStatus exit{};
+  std::string message{};  // What happened and why, for people.
 };
 
 struct LaunchOptions {
@@ -44,13 +68,19 @@ struct LaunchOptions {
 
   Duration join_timeout{600'000};      // For each round. A spare waits for as long as the job runs.
   Duration finish_timeout = kForever;  // How long a node that is done waits for the rest.
-  // How long workers run on once the lease is in doubt. With 0 they are stopped then.
+  // How long workers stay paused once the lease is in doubt, before they are killed.
   Duration outage_limit{300'000};
-  Duration grace_period{10'000};  // Between TERM and KILL.
+  // Between TERM and KILL, and for the helpers of a worker that has succeeded.
+  Duration grace_period{10'000};
 
-  // Told whom the node waits for, on the callback thread; then std::nullopt, on Run's, when the
+  // Told whom the node waits for, on the callback thread; then std::nullopt, on another, when the
   // wait is over.
   std::function<void(const std::optional<Progress>&)> on_progress{};
+
+  // Workers run on for outage_limit instead of pausing, and so may run beside their successors.
+  bool run_in_doubt = false;
+  // Called on Run's thread. It must not throw, and if it blocks for long the workers are paused.
+  std::function<void(const LaunchEvent&)> on_event{};
 };
 
 // Options from a command line and an environment, as the users of muster, torchrun, Paddle, Slurm
@@ -67,15 +97,17 @@ struct RunOptions {
 
 struct LaunchResult {
   // 0 if every worker of the job succeeded. Otherwise the first failed worker's code (128 + N after
-  // signal N), or 1 if the job was ended from outside.
+  // signal N), or 1 if the job was ended from outside. If output was lost it is 74 in place of 0,
+  // or 141 if the console's reader went away, which also makes the node leave the job.
   int exit_code = 0;
   std::optional<WorkerFailure> failure{};
   std::string report{};  // Why the job failed, for people. It is the same on every node.
 };
 
-// Workers get torchrun's and Paddle's variables, and MUSTER_GENERATION. Their output goes to this
-// process's stdout and stderr, and what the launcher itself has to say to the log. It installs no
-// signal handler. Thread-safe.
+// Workers get torchrun's and Paddle's variables and MUSTER_GENERATION, and inherit no token or
+// password. Each reads this process's stdin from its start, and runs under a guard as in a
+// Container. Their output goes to this process's stdout and stderr, and what the launcher itself
+// has to say to the log. It installs no signal handler. Thread-safe.
 class Launcher {
  public:
   // Checks the options, makes the log folder and looks for the program (NotFound or
@@ -87,12 +119,13 @@ class Launcher {
   ~Launcher();  // Not during Run.
 
   // Takes part in the job until it ends; a job that fails is a result, not an error. On return the
-  // workers are gone. The node has left if the store could be reached; if not, its lease runs out.
-  // It fails as SyncPeers does, or:
+  // workers are gone and their output is written, however slow its reader. The node has left if the
+  // store could be reached; if not, its lease runs out. It fails as SyncPeers does, or:
   //   Cancelled           a stop or Kill
   //   DeadlineExceeded    join_timeout or finish_timeout; IsUnreachable if the store is the cause
   //   InvalidArgument     a node's address is of no use to the others
   //   FailedPrecondition  it was called before
+  //   ResourceExhausted   a limit on threads or descriptors, which it names
   //   Internal            a worker outlived SIGKILL, and is still there
   absl::StatusOr<LaunchResult> Run(const RunOptions& options = {});
 

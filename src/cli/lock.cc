@@ -62,7 +62,7 @@ Command LockCommand() {
           .takes_program = true,
           .details =
               "Waits its turn, also among etcdctl's locks, and exits with CMD's code. Signals are\n"
-              "passed on. CMD is suspended while the lock is in doubt, and stopped if it is lost\n"
+              "passed on. CMD is suspended while the lock is in doubt, and killed if it is lost\n"
               "or this command is killed. --timeout bounds the wait for the lock, not CMD.",
           .run = RunUnderLock};
 }

@@ -1,266 +1,202 @@
 #include "cli/locked_program.h"
 
-#include <poll.h>
-#include <semaphore.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
-#include <ctime>
+#include <memory>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "cli/exit_code.h"
 #include "cli/signals.h"
+#include "core/files.h"
 #include "core/log.h"
+#include "core/poll_set.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "muster/container.h"
+#include "process/guarded_process.h"
 
 namespace muster::cli {
 namespace {
 
+using core::TimePoint;
+using process::Report;
+using process::Request;
+
 constexpr Duration kDefaultMaxPause{60'000};
-// Short, because by then another holder may be running.
-constexpr Duration kGracePeriod{2'000};
+constexpr Duration kHelpersGrace{10'000};
 
-constexpr std::array kRelayed = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-constexpr std::array kSuspending = {SIGTSTP, SIGTTIN, SIGTTOU};
+TimePoint SteadyNow() { return std::chrono::steady_clock::now(); }
 
-std::array<std::atomic<bool>, NSIG> received{};
-sem_t news;  // Posted for a signal, a change of the lock's state, and the program's end.
-
-void NoteSignal(int signal) {
-  const int saved_errno = errno;
-  received[signal] = true;
-  sem_post(&news);
-  errno = saved_errno;
+sigset_t SignalsToTake() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&signals, signal);
+  for (const int signal : {SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU}) {
+    if (!IsIgnored(signal)) sigaddset(&signals, signal);  // As under nohup.
+  }
+  return signals;
 }
 
-std::atomic<bool> supervising = false;
-std::atomic<bool> asked_to_suspend = false;
-std::atomic<bool> container_waits = false;
-
-// At a terminal, the container's thread raises SIGTSTP once the program is suspended, and continues
-// the program when that returns. So it is kept here until the lock has been checked.
-void OnSuspendingSignal(int /*signal*/, siginfo_t* info, void* /*context*/) {
-  const int saved_errno = errno;
-  const bool from_container = info->si_code == SI_TKILL && info->si_pid == getpid();
-  (from_container ? container_waits : asked_to_suspend) = true;
-  sem_post(&news);
-  constexpr int kPauseMillis = 5;
-  while (from_container && container_waits && supervising) poll(nullptr, 0, kPauseMillis);
-  errno = saved_errno;
-}
-
-// Returns once this process is continued.
-void SuspendThisProcess() {
-  struct sigaction plain {};
-  struct sigaction before {};
-  plain.sa_handler = SIG_DFL;
-  sigaction(SIGTSTP, &plain, &before);
-  raise(SIGTSTP);
-  sigaction(SIGTSTP, &before, nullptr);
-}
-
-// Takes over the relayed and the suspending signals while it lives.
-class SignalRelay {
+// Runs the program for as long as the lock is sure to be held.
+class LockedRun {
  public:
-  SignalRelay() {
-    sem_init(&news, 0, 0);
-    supervising = true;
-    std::signal(SIGCHLD, SIG_DFL);  // If ignored, as a parent may leave it, exit codes are lost.
-    for (const int signal : kRelayed) {
-      sigaction(signal, nullptr, &before_[signal]);
-      if (signal == SIGHUP && before_[signal].sa_handler == SIG_IGN) continue;  // Under nohup.
-      struct sigaction action {};
-      action.sa_handler = NoteSignal;
-      action.sa_flags = SA_RESTART;
-      sigaction(signal, &action, nullptr);
-    }
-    for (const int signal : kSuspending) {
-      sigaction(signal, nullptr, &before_[signal]);
-      if (before_[signal].sa_handler == SIG_IGN) continue;
-      struct sigaction action {};
-      action.sa_sigaction = OnSuspendingSignal;
-      action.sa_flags = SA_RESTART | SA_SIGINFO;
-      sigaction(signal, &action, nullptr);
-    }
-  }
-  ~SignalRelay() {
-    for (const int signal : kRelayed) sigaction(signal, &before_[signal], nullptr);
-    for (const int signal : kSuspending) sigaction(signal, &before_[signal], nullptr);
-  }
-
- private:
-  std::array<struct sigaction, NSIG> before_{};
-};
-
-void WaitForNews(std::optional<Duration> limit) {
-  if (!limit) {
-    sem_wait(&news);
-    return;
-  }
-  timespec until{};
-  clock_gettime(CLOCK_MONOTONIC, &until);
-  const auto nanos = until.tv_nsec + std::chrono::nanoseconds(*limit).count();
-  until.tv_sec += nanos / std::nano::den;
-  until.tv_nsec = nanos % std::nano::den;
-  sem_clockwait(&news, CLOCK_MONOTONIC, &until);
-}
-
-// The program may be a shell that waits for the one that does the work.
-void SignalGroup(const Container& container, int signal) {
-  const pid_t group = container.Poll() ? -1 : getpgid(container.pid());
-  if (group <= 1 || group == getpgrp()) return;
-  kill(-group, signal);
-  // The group's leader is the container's guard, which has to act if this process is killed.
-  if (signal == SIGSTOP && group != container.pid()) kill(group, SIGCONT);
-}
-
-class Supervisor {
- public:
-  Supervisor(const Hold& hold, Container& container, std::string lock, Duration max_pause,
-             bool at_terminal)
+  LockedRun(const Hold& hold, const LockedProgram& program, core::Wakeup wakeup, core::Fd signals)
       : hold_(hold),
-        container_(container),
-        lock_(std::move(lock)),
-        max_pause_(max_pause),
-        at_terminal_(at_terminal) {}
+        program_(program),
+        lock_("lock " + core::Quote(program.lock_name)),
+        wakeup_(std::move(wakeup)),
+        signals_(std::move(signals)) {}
 
-  bool suspended() const { return suspended_; }
-
-  // Returns OK once the program has ended, or the reason to end it.
-  absl::Status Run(const std::atomic<bool>& ended) {
-    for (;;) {
-      const bool had_ended = ended;
-      if (!had_ended) SuspendBothIfAsked();
-      const Hold::State state = hold_.state();
-      if (state == Hold::State::kLost) {
-        return WithExitCode(core::WithContext(hold_.why_lost(), "lost " + lock_),
-                            kExitOtherFailure);
-      }
-      if (had_ended) return absl::OkStatus();
-      SetPaused(state == Hold::State::kInDoubt);
-      if (!paused_at_) ContinueProgram();
-      if (absl::Status relayed = RelaySignals(); !relayed.ok()) return relayed;
-      if (PauseLeft() == Duration::zero()) {
-        return core::MarkUnreachable(absl::DeadlineExceededError(
-            lock_ + " may be lost: the store has not answered for longer than its TTL and " +
-            "--max-pause allow"));
-      }
-      WaitForNews(PauseLeft());
+  absl::StatusOr<int> Run() {
+    const Subscription changes = hold_.Subscribe([this](Hold::State /*now*/) { wakeup_.Send(); });
+    const Subscription renewals = hold_.SubscribeToLeaseDeadline([this](TimePoint deadline) {
+      renewed_until_ = process::PauseTime(deadline, hold_.lease().ttl);
+      wakeup_.Send();
+    });
+    while (!process_ ? verdict_.ok() : !process_->gone() && !interrupted_) {
+      core::PollSet set;
+      wakeup_.AddTo(set);
+      set.Add(signals_.get(), POLLIN, [this] { OnSignal(); });
+      if (process_) set.Add(process_->fd(), POLLIN, [this] { OnReport(); });
+      std::move(set).Wait(verdict_.ok() ? GiveUpAt() : TimePoint::max());
+      if (verdict_.ok()) FollowLock();
     }
+    if (!verdict_.ok()) return verdict_;
+    return process_->exit()->code;
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  void SuspendProgram() {
-    suspended_ = true;
-    SignalGroup(container_, SIGSTOP);
+  TimePoint GiveUpAt() const {
+    if (!paused_at_) return TimePoint::max();
+    // A pause that the user asked for is no reason to give up.
+    return core::Later(std::max(*paused_at_, safe_until_),
+                       program_.max_pause.value_or(kDefaultMaxPause));
   }
 
-  void ContinueProgram() {
-    if (!std::exchange(suspended_, false)) return;
-    if (at_terminal_) {
-      container_waits = false;
-    } else {
-      SignalGroup(container_, SIGCONT);
+  void FollowLock() {
+    if (hold_.state() == Hold::State::kLost) {
+      return End(
+          WithExitCode(core::WithContext(hold_.why_lost(), "lost " + lock_), kExitOtherFailure));
     }
+    if (const TimePoint until = renewed_until_; until != std::exchange(safe_until_, until)) {
+      guard_deadline_ = clock_.Convert(until);
+      if (process_) process_->Send(Request::Kind::kRunUntil, guard_deadline_.count());
+      may_resume_ = true;
+    }
+    if (SteadyNow() < safe_until_) {
+      if (paused_at_ && std::exchange(may_resume_, false)) process_ ? Resume() : Start();
+    } else if (safe_until_ != TimePoint() && SteadyNow() >= GiveUpAt()) {
+      End(core::MarkUnreachable(absl::DeadlineExceededError(
+          lock_ + " may be lost: the store has not answered for longer than its TTL and " +
+          "--max-pause allow")));
+    }
+  }
+
+  void Start() {
+    Environment env = {{"MUSTER_LOCK_KEY", hold_.key()},
+                       {"MUSTER_LOCK_TOKEN", std::to_string(hold_.fencing_token())}};
+    env.merge(CurrentEnvironment());
+    auto started =
+        process::GuardedProcess::Start({.argv = program_.argv, .env = std::move(env)},
+                                       {.foreground = tcgetpgrp(STDIN_FILENO) == getpgrp(),
+                                        .grace = kHelpersGrace,
+                                        .deadline = guard_deadline_});
+    if (started.ok()) {
+      process_ = *std::move(started);
+      paused_at_.reset();
+    } else if (!absl::IsDeadlineExceeded(started.status())) {
+      const bool missing = absl::IsNotFound(started.status());
+      End(WithExitCode(started.status(), missing ? kExitNotFound : kExitCannotRun));
+    }
+  }
+
+  void Resume() {
+    paused_at_.reset();
+    process_->Send(Request::Kind::kResume);
+    if (std::exchange(doubt_told_, false)) {
+      core::Log(LogLevel::kWarning, lock_ + " is still held, so the program goes on");
+    }
+  }
+
+  // With no grace period, since another holder may be running already.
+  void End(absl::Status why) {
+    verdict_ = std::move(why);
+    if (process_) process_->Send(Request::Kind::kKill);
   }
 
   // While this process is suspended nothing refreshes the lease, so the program must not run.
-  void SuspendBothIfAsked() {
-    const bool asked = asked_to_suspend.exchange(false);
-    if (at_terminal_ ? container_waits.load() : asked) {
-      SuspendProgram();
-      SuspendThisProcess();
-    } else if (asked) {
-      SignalGroup(container_, SIGSTOP);  // The container takes the terminal back, and then waits.
-    }
+  void SuspendBoth() {
+    process_->SuspendOwner();
+    may_resume_ = true;
+    if (paused_at_) paused_at_ = SteadyNow();
   }
 
-  void SetPaused(bool paused) {
-    if (paused == paused_at_.has_value()) return;
-    paused_at_ = paused ? std::optional(Clock::now()) : std::nullopt;
-    if (max_pause_ == Duration::zero()) return;
-    if (paused) SuspendProgram();
-    core::Log(LogLevel::kWarning, lock_ + (paused ? " is in doubt, so the program is suspended"
-                                                  : " is still held, so the program goes on"));
-  }
-
-  std::optional<Duration> PauseLeft() const {
-    if (!paused_at_) return std::nullopt;
-    const Duration spent = std::chrono::floor<Duration>(Clock::now() - *paused_at_);
-    return std::max(max_pause_ - spent, Duration::zero());
-  }
-
-  absl::Status RelaySignals() {
-    for (const int signal : kRelayed) {
-      if (!received[signal].exchange(false)) continue;
-      if (signal == SIGUSR1 || signal == SIGUSR2) {
-        // Not to the group: they would kill the helpers of a program that handles them.
-        container_.Signal(signal).IgnoreError();
-      } else if (paused_at_) {
-        return WithExitCode(absl::CancelledError("interrupted while " + lock_ + " was in doubt"),
-                            kExitSignalBase + signal);
-      } else {
-        SignalGroup(container_, signal);
+  void OnReport() {
+    const std::optional<Report> report = process_->Receive();
+    if (report && report->kind == Report::Kind::kSuspended && process_->at_terminal()) {
+      SuspendBoth();
+    } else if (report && report->kind == Report::Kind::kPaused) {
+      paused_at_ = SteadyNow();
+      if (*paused_at_ >= safe_until_ && !std::exchange(doubt_told_, true)) {
+        core::Log(LogLevel::kWarning, lock_ + " is in doubt, so the program is suspended");
       }
     }
-    return absl::OkStatus();
+  }
+
+  void OnSignal() {
+    signalfd_siginfo info{};
+    if (read(signals_.get(), &info, sizeof info) <= 0) return;
+    const int signal = static_cast<int>(info.ssi_signo);
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) {
+      if (process_) SuspendBoth();
+    } else if (signal == SIGUSR1 || signal == SIGUSR2) {
+      // Not to all: they would kill the helpers of a program that handles them.
+      if (process_) process_->Send(Request::Kind::kSignalWorker, signal);
+    } else if (!verdict_.ok()) {
+      interrupted_ = true;  // The program outlives SIGKILL.
+    } else if (paused_at_) {
+      End(WithExitCode(absl::CancelledError("interrupted while " + lock_ + " was in doubt"),
+                       kExitSignalBase + signal));
+    } else {
+      process_->Send(Request::Kind::kSignalAll, signal);
+    }
   }
 
   const Hold& hold_;
-  Container& container_;
-  std::string lock_;
-  Duration max_pause_;
-  bool at_terminal_;
-  bool suspended_ = false;
-  std::optional<Clock::time_point> paused_at_;
+  const LockedProgram& program_;
+  const std::string lock_;
+  const core::Wakeup wakeup_;
+  const core::Fd signals_;
+  std::atomic<TimePoint> renewed_until_{};  // Set on the callback thread.
+
+  std::unique_ptr<process::GuardedProcess> process_;
+  process::DeadlineClock clock_;
+  TimePoint safe_until_{};
+  process::BootTime guard_deadline_{};
+  std::optional<TimePoint> paused_at_ = SteadyNow();  // Also until the program has started.
+  bool may_resume_ = false;  // Once for each renewal, since the guard may refuse.
+  bool doubt_told_ = false, interrupted_ = false;
+  absl::Status verdict_;
 };
 
 }  // namespace
 
 absl::StatusOr<int> RunLockedProgram(const Hold& hold, const LockedProgram& program) {
-  const SignalRelay relay;
-  if (StopSignal() != 0) return core::StoppedError();  // It came just before the relay.
-  const Subscription changes = hold.Subscribe([](Hold::State /*state*/) { sem_post(&news); });
-
-  const bool at_terminal = tcgetpgrp(STDIN_FILENO) == getpgrp();
-  std::atomic<bool> ended = false;
-  auto container =
-      Container::Create({.argv = program.argv,
-                         .env = {{"MUSTER_LOCK_KEY", hold.key()},
-                                 {"MUSTER_LOCK_TOKEN", std::to_string(hold.fencing_token())}},
-                         .foreground = at_terminal,
-                         .grace_period = kGracePeriod,
-                         .on_exit = [&ended](ExitStatus /*status*/) {
-                           ended = true;
-                           sem_post(&news);
-                         }});
-  if (!container.ok()) return container.status();
-  if (const absl::Status started = container->Start(); !started.ok()) {
-    return WithExitCode(started, absl::IsNotFound(started) ? kExitNotFound : kExitCannotRun);
-  }
-
-  // At a terminal, suspending the program would suspend this process too, as Ctrl-Z does.
-  const Duration max_pause =
-      at_terminal ? Duration() : program.max_pause.value_or(kDefaultMaxPause);
-  Supervisor supervisor(hold, *container, "lock " + core::Quote(program.lock_name), max_pause,
-                        at_terminal);
-  const absl::Status verdict = supervisor.Run(ended);
-  // To act on SIGTERM it would have to be continued, perhaps beside another holder.
-  if (supervisor.suspended()) container->Kill({.timeout = Duration::zero()}).IgnoreError();
-  supervising = false;
-  const absl::StatusOr<ExitStatus> exit = verdict.ok() ? container->Wait() : container->Stop();
-  if (!verdict.ok()) return verdict;
-  if (!exit.ok()) return exit.status();
-  return exit->code;
+  const sigset_t taken = SignalsToTake();
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &taken, &before);
+  const absl::Cleanup unblock = [&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
+  if (StopSignal() != 0) return core::StoppedError();  // It came just before they were blocked.
+  core::Fd signals(signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals) return core::SystemError(errno, "cannot wait for signals");
+  absl::StatusOr<core::Wakeup> wakeup = core::Wakeup::Create();
+  if (!wakeup.ok()) return wakeup.status();
+  return LockedRun(hold, program, *std::move(wakeup), std::move(signals)).Run();
 }
 
 }  // namespace muster::cli

@@ -17,7 +17,7 @@
 #include "core/status.h"
 #include "core/terminal.h"
 #include "core/worker.h"
-#include "launch/outlet.h"
+#include "launch/output/async_writer.h"
 #include "launch/settings.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
@@ -65,12 +65,13 @@ Arguments AsArguments(const LaunchSettings& settings) {
 // The workers' output may have filled a console that nobody reads.
 void TellUnlessStuck(const std::string& message, const LauncherSignals& signals) {
   FlushLog();
-  launch::Fd console(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  launch::Outlet outlet;
-  outlet.Write(std::make_shared<launch::Destination>(
-                   launch::Destination{std::move(console), "stderr", true}),
-               "muster: " + core::Harmless(message) + "\n", signals.stop());
-  outlet.Flush(signals.stop());
+  const auto writer = launch::AsyncWriter::Start([] {});
+  if (!writer.ok()) return Tell(message);
+  core::Fd console(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  (*writer)->Write(std::make_shared<launch::Destination>(
+                       launch::Destination{std::move(console), "stderr", true}),
+                   "muster: " + core::Harmless(message) + "\n");
+  (*writer)->Flush(signals.stop());
 }
 
 absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
@@ -106,7 +107,8 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   const absl::StatusOr<LaunchResult> result = launcher->Run({.stop = signals.stop()});
   signals.Attach(nullptr);
   if (!result.ok()) return result.status();
-  if (result->exit_code != kExitDone) TellUnlessStuck(result->report, signals);
+  const bool silent = result->exit_code == kExitBrokenPipe && !result->failure;
+  if (result->exit_code != kExitDone && !silent) TellUnlessStuck(result->report, signals);
   return result->exit_code;
 }
 
@@ -141,7 +143,9 @@ absl::StatusOr<int> Run(Invocation& unparsed) {
   if (!invocation.ok()) return invocation.status();
   if (settings->dry_run) return PrintSettings(*settings);
   int code = 0;
-  signals.During([&] { code = LaunchAndClose(*invocation, settings->options, signals); });
+  const absl::Status ran =
+      signals.During([&] { code = LaunchAndClose(*invocation, settings->options, signals); });
+  if (!ran.ok()) return ran;
   return code;
 }
 

@@ -9,6 +9,8 @@
 #include <thread>
 
 #include "cli/exit_code.h"
+#include "cli/signals.h"
+#include "core/worker.h"
 
 namespace muster::cli {
 namespace {
@@ -16,15 +18,9 @@ namespace {
 // timeout(1) sends one request twice in a row: to the process, and to its group.
 constexpr Duration kEcho{20};
 
-bool IsIgnored(int signal) {
-  struct sigaction action {};
-  sigaction(signal, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
-}
-
 }  // namespace
 
-void LauncherSignals::During(const std::function<void()>& body) {
+absl::Status LauncherSignals::During(const std::function<void()>& body) {
   std::signal(SIGCHLD, SIG_DFL);
   sigset_t ending, taken;
   sigemptyset(&ending);
@@ -36,21 +32,23 @@ void LauncherSignals::During(const std::function<void()>& body) {
   pthread_sigmask(SIG_BLOCK, &taken, nullptr);
 
   std::atomic<bool> done = false;
-  std::thread thread([&, main = pthread_self()] {
+  std::thread thread;
+  absl::Status started = core::StartThread(thread, "muster-run", [&, main = pthread_self()] {
     body();
     done = true;
     pthread_kill(main, SIGCHLD);
   });
-  while (!done) {
+  while (started.ok() && !done) {
     const int signal = sigwaitinfo(&taken, nullptr);
     if (signal > 0 && signal != SIGCHLD) Handle(signal);
-    // Orphans become children of the main thread. The workers are the other thread's, and are left
-    // to their containers.
+    // Orphans become children of the main thread. The guards are the other thread's, and are left
+    // to it.
     while (waitpid(-1, nullptr, WNOHANG | __WNOTHREAD) > 0) {
     }
   }
-  thread.join();
+  if (started.ok()) thread.join();
   pthread_sigmask(SIG_UNBLOCK, &ending, nullptr);
+  return started;
 }
 
 void LauncherSignals::Attach(Launcher* launcher) {

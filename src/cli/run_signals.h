@@ -14,7 +14,7 @@ class LauncherSignals {
  public:
   // Call it from the main thread, which takes the signals while `body` runs on another. As a
   // container's first process, it also reaps the orphans.
-  void During(const std::function<void()>& body);
+  absl::Status During(const std::function<void()>& body);
 
   // The launcher that signals go to, or null.
   void Attach(Launcher* launcher);

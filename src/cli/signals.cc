@@ -51,18 +51,21 @@ StopOnSignal::StopOnSignal() {
 
   std::signal(SIGPIPE, SIG_IGN);
   struct sigaction action {};
-  sigaction(SIGHUP, nullptr, &action);
-  const bool under_nohup = action.sa_handler == SIG_IGN;
-  action = {};
   action.sa_handler = OnSignal;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
+  if (!IsIgnored(SIGHUP)) sigaction(SIGHUP, &action, nullptr);
 }
 
 StopOnSignal::~StopOnSignal() {
   sem_post(&wake);
   thread_.join();
+}
+
+bool IsIgnored(int signal) {
+  struct sigaction action {};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
 }
 
 int StopSignal() { return stop_signal; }

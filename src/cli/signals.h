@@ -23,4 +23,7 @@ class StopOnSignal {
 // The signal that requested the stop, or 0.
 int StopSignal();
 
+// Whether the parent left a signal ignored, as nohup does.
+bool IsIgnored(int signal);
+
 }  // namespace muster::cli

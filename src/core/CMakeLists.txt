@@ -2,12 +2,14 @@ target_sources(muster PRIVATE
   client.cc
   connection.cc
   fd.cc
+  files.cc
   host_port.cc
   keys.cc
   leases.cc
   log.cc
   loop.cc
   percent.cc
+  poll_set.cc
   resuming_watch.cc
   retry.cc
   session.cc

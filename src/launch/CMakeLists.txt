@@ -1,18 +1,18 @@
 target_sources(muster PRIVATE
-  container.cc
-  files.cc
   flags.cc
   joiner.cc
   launcher.cc
+  namesake.cc
   network.cc
-  node_output.cc
-  outlet.cc
-  output_pump.cc
-  pod.cc
-  process_group.cc
+  output/async_writer.cc
+  output/node_output.cc
+  output/worker_stream.cc
   report.cc
   roster.cc
   schedulers.cc
   settings.cc
-  spawn.cc
-  translate.cc)
+  shared_stdin.cc
+  supervisor.cc
+  supervisor_driver.cc
+  translate.cc
+  worker_group.cc)

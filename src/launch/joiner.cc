@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "launch/namesake.h"
 #include "launch/network.h"
 #include "muster/errors.h"
 
@@ -19,9 +21,6 @@ constexpr Duration kKillLimit{10'000};
 
 }  // namespace
 
-Joiner::Joiner(const LaunchOptions& options, std::stop_token stop)
-    : options_(options), stop_(std::move(stop)) {}
-
 absl::StatusOr<std::string> Joiner::Resolve(const std::string& host,
                                             const std::string& whose) const {
   auto address = AwaitName(host, std::min(options_.join_timeout, kNameLimit), stop_);
@@ -31,7 +30,8 @@ absl::StatusOr<std::string> Joiner::Resolve(const std::string& host,
                    address.status().message(), "); give it --host ADDRESS"));
 }
 
-absl::StatusOr<Master> Joiner::CreateMaster(const Store& store) {
+absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
+  stop_ = stop;
   MasterOptions node = options_.node;
   const bool chosen = !node.address.empty();
   if (!chosen) {
@@ -41,21 +41,35 @@ absl::StatusOr<Master> Joiner::CreateMaster(const Store& store) {
   const absl::StatusOr<std::string> address = Resolve(node.address, "this node");
   if (!address.ok()) return address.status();
   card_ = {node.address, *address, chosen, NetworkId()};
+  card_.id = absl::StrCat(absl::Hex(absl::Uniform<std::uint64_t>(absl::BitGen())));
+  absl::StatusOr<core::Fd> id_socket = BindLauncherId(card_.id);
+  if (!id_socket.ok()) return id_socket.status();
+  id_socket_ = *std::move(id_socket);
   node.address = *address;
   // Its place must outlast the time that its workers may take to stop.
   node.rejoin_timeout =
       std::max(node.rejoin_timeout,
                std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
-  return Master::Create(store, std::move(node));
+  return Master::Create(store_, std::move(node));
 }
 
-absl::StatusOr<Roster> Joiner::Join(Master& master) {
+absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
+                                    const std::function<void()>& on_spare) {
+  stop_ = stop;
+  card_.start_delay = Duration::zero();
+  if (!std::exchange(has_taken_name_, true)) {
+    const auto delay = TimeLeftToNamesake(store_, options_.node,
+                                          {.timeout = options_.join_timeout, .stop = stop_});
+    if (!delay.ok())
+      return core::WithContext(delay.status(), "job " + core::Quote(options_.node.job));
+    card_.start_delay = *delay;
+  }
   // Held until the workers are about to start.
   const absl::StatusOr<HeldPorts> ports = HoldFreePorts(options_.workers + 1, card_.ports);
   if (!ports.ok()) return ports.status();
   card_.ports = ports->numbers;
   card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  const absl::StatusOr<Round> round = Sync(master);
+  const absl::StatusOr<Round> round = Sync(master, on_spare);
   if (!round.ok()) return round.status();
 
   absl::StatusOr<Roster> roster = ReadRoster(*round);
@@ -74,7 +88,7 @@ absl::StatusOr<Roster> Joiner::Join(Master& master) {
   return roster;
 }
 
-absl::StatusOr<Round> Joiner::Sync(Master& master) {
+absl::StatusOr<Round> Joiner::Sync(Master& master, const std::function<void()>& on_spare) {
   // on_progress runs only within SyncPeers, so what it writes needs no lock.
   bool was_spare = false;
   progress_ = {};
@@ -83,6 +97,7 @@ absl::StatusOr<Round> Joiner::Sync(Master& master) {
                          .on_progress =
                              [&](const Progress& progress) {
                                was_spare |= progress.spare;
+                               if (progress.spare) on_spare();
                                progress_ = progress;
                                if (options_.on_progress) options_.on_progress(progress);
                              },

@@ -1,11 +1,14 @@
 // Gets a node into each round: with an address and ports for its workers, and a roster to use.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "core/fd.h"
 #include "launch/roster.h"
 #include "muster/launcher.h"
 
@@ -17,14 +20,17 @@ inline constexpr Duration kBriefCall{2'000};
 class Joiner {
  public:
   // `options` must outlive it.
-  Joiner(const LaunchOptions& options, std::stop_token stop);
+  Joiner(Store store, const LaunchOptions& options) : store_(std::move(store)), options_(options) {}
 
   // Settles the node's address, which may take a name server's time.
-  absl::StatusOr<Master> CreateMaster(const Store& store);
+  absl::StatusOr<Master> CreateMaster(const std::stop_token& stop);
+  // For the guards to hold. See BindLauncherId.
+  int id_socket() const { return id_socket_.get(); }
 
   // Fails as SyncPeers does, after join_timeout in which the node was no spare. A roster with an
   // address that is of no use is InvalidArgument, and fails the job.
-  absl::StatusOr<Roster> Join(Master& master);
+  absl::StatusOr<Roster> Join(Master& master, const std::stop_token& stop,
+                              const std::function<void()>& on_spare);
 
   // After Join has timed out: whether all whom it waited for had finished their part of the last
   // round. If so, they left because they were done, and no lost node is to blame.
@@ -32,10 +38,13 @@ class Joiner {
 
  private:
   absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const;
-  absl::StatusOr<Round> Sync(Master& master);
+  absl::StatusOr<Round> Sync(Master& master, const std::function<void()>& on_spare);
 
+  const Store store_;
   const LaunchOptions& options_;
-  const std::stop_token stop_;
+  std::stop_token stop_;  // Of the call under way.
+  core::Fd id_socket_;
+  bool has_taken_name_ = false;
   NodeCard card_;
   Progress progress_;  // The last that the last Join was told.
 };

@@ -15,6 +15,8 @@
 namespace muster::launch {
 namespace {
 
+using core::Fd;
+
 using Clock = std::chrono::steady_clock;
 
 constexpr Duration kStoreLookupLimit{5'000};
@@ -31,7 +33,7 @@ absl::StatusOr<std::pair<int, Fd>> HoldFreePort() {
   }
   if (!socket || bind(socket.get(), address.raw(), address.size) != 0 ||
       getsockname(socket.get(), address.raw(), &address.size) != 0) {
-    return SystemError(errno, "cannot find a free port for the workers");
+    return core::SystemError(errno, "cannot find a free port for the workers");
   }
   return std::pair(address.Numeric().port, std::move(socket));
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "launch/files.h"
+#include "core/files.h"
 #include "muster/call.h"
 
 namespace muster::launch {
@@ -28,7 +28,7 @@ std::string NetworkId();
 // Ports that nobody else is given while this lives.
 struct HeldPorts {
   std::vector<int> numbers{};
-  std::vector<Fd> sockets{};
+  std::vector<core::Fd> sockets{};
 };
 
 // None of them is in `avoid`.

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "core/status.h"
 #include "core/terminal.h"
 #include "core/text.h"
 
@@ -24,14 +25,14 @@ std::string Describe(const char* title, const WorkerFailure& failure) {
   return text;
 }
 
-}  // namespace
-
+// Lines about the failure that ended the latest round, if one did.
 std::string UnsettledFailure(const JobStatus& status) {
   const std::optional<WorkerFailure>& last = status.last_failure;
   if (!last || last->generation != status.generation) return "";
   return Describe("the last round ended with this failure", *last);
 }
 
+// What every node makes of the record of a job that has ended.
 LaunchResult ResultOf(const JobStatus& status) {
   if (status.state == JobState::kCompleted) return {};
   LaunchResult result{.exit_code = 1,
@@ -51,6 +52,38 @@ LaunchResult ResultOf(const JobStatus& status) {
     result.report += Describe("last failure", last);
   }
   return result;
+}
+
+absl::StatusOr<LaunchResult> AfterFailingToFormAgain(JobStatus status, const Joiner& joiner,
+                                                     const absl::Status& timeout) {
+  const std::string failure = UnsettledFailure(status);
+  if (failure.empty() || !joiner.MissesOnlyFinishedNodes(status)) {
+    return core::WithMessage(timeout, core::MessageOf(timeout) + failure);
+  }
+  // No restart is to be had, which comes to the same as having none left.
+  status.state = JobState::kFailed;
+  status.max_restarts = status.restarts;
+  status.message =
+      "it cannot restart without the nodes that had finished and left: " + core::MessageOf(timeout);
+  return ResultOf(status);
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchResult> ReadResult(const Master& master, const Joiner& joiner,
+                                        const absl::Status& why, const std::stop_token& stop) {
+  if (absl::IsDeadlineExceeded(why)) {
+    absl::StatusOr<JobStatus> status = master.GetStatus({.timeout = kBriefCall, .stop = stop});
+    if (!status.ok()) return why;
+    return AfterFailingToFormAgain(*std::move(status), joiner, why);
+  }
+  const JobStatus status = master.GetStatus({.stop = stop}).value_or(JobStatus{});
+  // A node that was told of a failure does not take another run's success for its own.
+  if (status.state == JobState::kFailed ||
+      (IsJobEnded(why) && status.state == JobState::kCompleted)) {
+    return ResultOf(status);
+  }
+  return LaunchResult{.exit_code = 1, .report = core::MessageOf(why)};
 }
 
 }  // namespace muster::launch

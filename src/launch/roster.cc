@@ -1,6 +1,7 @@
 #include "launch/roster.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
@@ -8,13 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "core/files.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "launch/files.h"
 #include "launch/given.h"
 #include "launch/network.h"
-#include "launch/pod.h"
 
 namespace muster::launch {
 namespace {
@@ -29,19 +29,6 @@ constexpr std::size_t kMaxListBytes = 48'000;
 bool IsHost(const std::string& text) {
   return !text.empty() && std::all_of(text.begin(), text.end(),
                                       [](char c) { return absl::ascii_isgraph(c) && c != ','; });
-}
-
-std::optional<NodeCard> Decode(const std::string& value) {
-  const std::vector<std::string> fields = absl::StrSplit(value.substr(0, value.find('\n')), ' ');
-  if (fields.size() < 7 || fields[0] != kFormat) return std::nullopt;
-  NodeCard card{fields[1], fields[2], fields[3] == "1", fields[4], fields[5]};
-  for (const std::string& port : SplitList(fields[6])) {
-    int& number = card.ports.emplace_back();
-    if (!absl::SimpleAtoi(port, &number) || number < 1 || number > 65'535) return std::nullopt;
-  }
-  if (card.workers() < 1 || card.workers() > kMaxWorkers) return std::nullopt;
-  if (!IsHost(card.host) || !IsHost(card.address)) return std::nullopt;
-  return card;
 }
 
 std::string Endpoint(const NodeCard& node, int port_index) {
@@ -68,7 +55,7 @@ absl::Status AddEndpointList(const Roster& roster, const std::string& folder, En
             "PADDLE_TRAINER_ENDPOINTS is too long and is left out; the list is in "
             "MUSTER_ENDPOINTS_FILE, " +
                 core::Quote(path));
-  return WriteNewFile(path, list);
+  return core::WriteNewFile(path, list);
 }
 
 Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) {
@@ -119,8 +106,27 @@ std::string DevicesOf(const LaunchOptions& options, int local_rank) {
 
 std::string Encode(const NodeCard& card, const std::string& value) {
   return absl::StrCat(kFormat, " ", card.host, " ", card.address, card.chosen ? " 1 " : " 0 ",
-                      card.network, " ", card.stamp, " ", absl::StrJoin(card.ports, ","),
+                      card.network, " ", card.stamp, " ", absl::StrJoin(card.ports, ","), " ",
+                      card.id, " ", card.start_delay / std::chrono::seconds(1),
                       value.empty() ? "" : "\n", value);
+}
+
+std::optional<NodeCard> DecodeCard(const std::string& value) {
+  const std::vector<std::string> fields = absl::StrSplit(value.substr(0, value.find('\n')), ' ');
+  if (fields.size() < 7 || fields[0] != kFormat) return std::nullopt;
+  NodeCard card{fields[1], fields[2], fields[3] == "1", fields[4], fields[5]};
+  for (const std::string& port : SplitList(fields[6])) {
+    int& number = card.ports.emplace_back();
+    if (!absl::SimpleAtoi(port, &number) || number < 1 || number > 65'535) return std::nullopt;
+  }
+  if (card.workers() < 1 || card.workers() > kMaxWorkers) return std::nullopt;
+  if (!IsHost(card.host) || !IsHost(card.address)) return std::nullopt;
+  if (fields.size() < 9) return card;
+  card.id = fields[7];
+  std::uint32_t delay = 0;
+  if (!absl::SimpleAtoi(fields[8], &delay)) return std::nullopt;
+  card.start_delay = std::chrono::seconds(delay);
+  return card;
 }
 
 absl::StatusOr<Roster> ReadRoster(Round round) {
@@ -131,13 +137,14 @@ absl::StatusOr<Roster> ReadRoster(Round round) {
                                             " nodes for a round of ", roster.round.size));
   }
   for (const Peer& peer : peers) {
-    std::optional<NodeCard> card = Decode(peer.value);
+    std::optional<NodeCard> card = DecodeCard(peer.value);
     if (!card) {
       return absl::InvalidArgumentError("the node " + core::Quote(peer.name) +
                                         " is not a launcher, or is one of a newer format");
     }
     if (peer.rank == roster.round.rank) roster.first_rank = roster.world_size;
     roster.world_size += card->workers();
+    roster.start_delay = std::max(roster.start_delay, card->start_delay);
     roster.nodes.push_back(*std::move(card));
   }
 

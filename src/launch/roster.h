@@ -1,6 +1,7 @@
 // What launchers tell each other when they join, and what follows from it for the workers.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@
 
 namespace muster::launch {
 
+inline constexpr int kMaxWorkers = 1'024;  // On one node.
+
 struct NodeCard {
   std::string host{};        // As workers are told it.
   std::string address{};     // What that comes to on the node itself.
@@ -16,18 +19,22 @@ struct NodeCard {
   std::string network{};     // See NetworkId.
   std::string stamp{};       // When the node joined.
   std::vector<int> ports{};  // MASTER_PORT, should it be rank 0; then one for each worker.
+  std::string id{};          // See BindLauncherId.
+  Duration start_delay{};    // See TimeLeftToNamesake.
 
   int workers() const { return static_cast<int>(ports.size()) - 1; }
 };
 
 // A peer's value: a line of fields, and after it the user's `value`.
 std::string Encode(const NodeCard& card, const std::string& value);
+std::optional<NodeCard> DecodeCard(const std::string& value);
 
 struct Roster {
   Round round{};
   std::vector<NodeCard> nodes{};  // By rank.
   int first_rank = 0;             // Of this node's workers.
   int world_size = 0;
+  Duration start_delay{};  // The longest that any node asks for.
 };
 
 // InvalidArgument names a peer that is no launcher, or whose address the others cannot use.

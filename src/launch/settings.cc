@@ -6,7 +6,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "launch/given.h"
-#include "launch/pod.h"
+#include "launch/roster.h"
 #include "launch/settings.h"
 #include "launch/translate.h"
 
@@ -90,6 +90,7 @@ absl::Status ReadNode(Given& given, LaunchOptions& options) {
   read.Time("timeout", options.join_timeout);
   read.Time("finish-timeout", options.finish_timeout);
   read.Time("outage-limit", options.outage_limit);
+  options.run_in_doubt = given.On("run-in-doubt");
   return read.status();
 }
 
@@ -200,7 +201,7 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
 
   for (const LaunchFlag& flag : LaunchFlags()) {
     // The other switches show in the settings that they change.
-    if (flag.value.empty() && flag.name != "sort-ip") continue;
+    if (flag.value.empty() && flag.name != "sort-ip" && flag.name != "run-in-doubt") continue;
     const Value* value = given.Find(flag.name);
     result.settings.push_back(
         {flag.name, given.Text(flag.name), value != nullptr ? value->source : "default"});

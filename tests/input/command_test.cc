@@ -132,10 +132,10 @@ TEST(JoinCommand, IsOneLineThatBringsAwkwardWordsToTheOtherNodes) {
   const TempDir dir;
   Process first(MusterArgv({"sync", "--job", kAwkward, "--nnodes=2", "--host=127.0.0.1",
                             "--token-file", dir.Write("token", "an-old-one\n")}));
-  ASSERT_TRUE(first.WaitForErr("--nnodes 2\n"));
+  ASSERT_TRUE(first.WaitForErr("/token\n"));
   const std::string err = first.err();
   EXPECT_THAT(err, IsPlainText());
-  const std::size_t start = err.find("MUSTER_TOKEN=");
+  const std::size_t start = err.find(MUSTER_CLI_PATH);
   const std::string command = err.substr(start, err.find('\n', start) - start);
   const RunResult second = test::Run({"bash", "-c", command});
   EXPECT_THAT(second.out, HasSubstr(absl::Base64Escape(kAwkward))) << second;

@@ -47,9 +47,9 @@ class ContainerTest : public testing::Test {
   test::TempDir dir_;
 };
 
-// Its child ignores TERM, and is ready once "child" has its id.
+// Its child leaves the group, ignores TERM, and is ready once "child" has its id.
 constexpr const char* kStubbornChild =
-    R"(sh -c 'trap "" TERM; echo $$ > child; exec sleep 600' & wait)";
+    R"(setsid sh -c 'trap "" TERM; echo $$ > child; exec sleep 600' & wait)";
 
 TEST_F(ContainerTest, GoesThroughItsStatesAndStartsAgain) {
   Container container =
@@ -258,10 +258,24 @@ TEST_F(ContainerTest, InheritsNoDescriptorsOrSignalSettings) {
   close(leaky);
 }
 
-TEST_F(ContainerTest, RefusesToStartWhenExitCodesWouldBeLost) {
+TEST_F(ContainerTest, KnowsTheExitCodeThoughSigchldIsIgnored) {
   std::signal(SIGCHLD, SIG_IGN);
-  EXPECT_THAT(Make({.argv = {"true"}}).Start().ToString(), HasSubstr("ignores SIGCHLD"));
+  EXPECT_EQ(Started({.shell_line = "exit 7"}).Wait()->code, 7);
   std::signal(SIGCHLD, SIG_DFL);
+}
+
+TEST_F(ContainerTest, AWorkerUnderSetsidIsStillTheWorker) {
+  EXPECT_EQ(Started({.argv = {"setsid", "sh", "-c", "exit 7"}}).Wait()->code, 7);
+}
+
+TEST_F(ContainerTest, AWorkerThatOutlivesSigkillCallsNothingOnceTheContainerIsGone) {
+  const auto told = std::make_shared<bool>(false);
+  std::optional container =
+      Started({.argv = {"sleep", "600"}, .on_exit = [told](ExitStatus) { *told = true; }});
+  const test::Unreapable stuck(container->pid());
+  container.reset();
+  EXPECT_EQ(told.use_count(), 1) << "something still holds on_exit";
+  EXPECT_FALSE(*told);
 }
 
 TEST_F(ContainerTest, TakesTheTerminalAndGivesItBack) {

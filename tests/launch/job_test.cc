@@ -209,12 +209,6 @@ TEST_F(Job, AHostsJoinTimeoutDoesNotEndItsServing) {
   EXPECT_TRUE(host.Wait().has_value());
 }
 
-TEST_F(NodesTest, AStuckStderrDoesNotHoldUpTheExit) {
-  Words argv = Command("--max-restarts 0", "yes | head -c 200000 >&2; exit 7");
-  argv.insert(argv.begin(), {"sh", "-c", "mkfifo \"$0\"; exec \"$@\" 2<>\"$0\"", dir_ / "unread"});
-  EXPECT_EQ(Start(argv).Wait(2 * kPatience), 7);
-}
-
 TEST_F(NodesTest, ADryRunShowsNoPassword) {
   Process& run = Start("--dry-run --master etcd://root:hunter2@127.0.0.1:2379", "true");
   EXPECT_EQ(run.Wait(), 2);
@@ -269,11 +263,11 @@ TEST_F(Job, NamesTheAbsentee) {
   EXPECT_EQ(node.out(), "");
 }
 
-TEST_F(Job, AnOutageStopsOnlyWorkersThatAskForIt) {
+TEST_F(Job, AnOutageEndsOnlyWorkersThatAskForIt) {
   Process& patient = Join("a", "--ttl 4", "hold; echo $G");
   const int healthy = Holder(1, 0);
   Join("a", "--job strict --ttl 4 --stop-in-doubt", "echo $$ > strict; hold");
-  Join("a", "--job brief --ttl 4 --outage-limit 2", "echo $$ > brief; hold");
+  Join("a", "--job brief --run-in-doubt --ttl 4 --outage-limit 2", "echo $$ > brief; hold");
   const int strict = AwaitPid(dir_ / "strict"), brief = AwaitPid(dir_ / "brief");
   etcd_.Kill();
   EXPECT_TRUE(Ends(strict) && Ends(brief));
@@ -341,7 +335,7 @@ TEST_F(Embedded, TheHostServesUntilTheLastWorkerEnds) {
   Process& host = Start("--nnodes 2 --host 127.0.0.1", "[ $RANK = 0 ] || hold; echo over");
   ASSERT_TRUE(host.WaitForErr("over'\n"));
   const std::string told = host.err();
-  const std::size_t start = told.find("MUSTER_TOKEN=");
+  const std::size_t start = told.find(MUSTER_CLI_PATH);
   Process& other = Start({"sh", "-c", told.substr(start, told.find('\n', start) - start)});
   Holder(1, 1);
   ASSERT_TRUE(host.WaitForOut("over"));

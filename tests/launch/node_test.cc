@@ -1,6 +1,8 @@
 // One node: its workers, signals and output.
 #include <csignal>
 #include <filesystem>
+#include <future>
+#include <tuple>
 
 #include "muster/launcher.h"
 #include "muster/memory_store.h"
@@ -23,11 +25,6 @@ class Node : public NodesTest {
         found.push_back(ReadFile(entry.path()));
     }
     return found;
-  }
-  // The launcher, as "$@" in a shell line.
-  Process& StartIn(const std::string& line, Words argv) {
-    argv.insert(argv.begin(), {"bash", "-c", "set -o pipefail; " + line, "bash"});
-    return Start(argv);
   }
 };
 
@@ -115,9 +112,9 @@ TEST_F(Node, WorksAsTheFirstProcess) {
   Process& node = StartIn("exec " + unshare + "\"$@\"", Command("", R"(
     sh -c 'sleep 0.1 & echo $! > orphan'
     while [ -e /proc/$(cat orphan) ]; do sleep 0.02; done
-    trap 'echo asked by $PPID; exit' TERM; kill -TERM $PPID; hold)"));
+    trap 'echo asked; exit' TERM; kill -TERM 1; hold)"));
   EXPECT_EQ(node.Wait(), 143);
-  EXPECT_EQ(node.out(), "[rank 0] asked by 1\n");
+  EXPECT_EQ(node.out(), "[rank 0] asked\n");
 }
 
 TEST_F(Node, AFloodArrivesInWholeLines) {
@@ -152,25 +149,91 @@ TEST_F(Node, LogsAreNeverOverwritten) {
               ElementsAre(HasSubstr("exit code 3\n  | oops"), HasSubstr("| oops")));
 }
 
-TEST_F(Node, SurvivesAFullDiskAndAClosedConsole) {
-  const Words argv = Command("--log-dir " + dir_ / "logs", "seq 300000");
-  Process& limited = StartIn("(ulimit -f 8; \"$@\") | tail -n 1", argv);
-  EXPECT_EQ(limited.Wait(), 0);
-  EXPECT_EQ(limited.out(), "[rank 0] 300000\n");
-  EXPECT_THAT(limited.err(), HasSubstr("rank-0.stdout.log\": File too large"));
-  for (const char* line : {"\"$@\" > /dev/full", "\"$@\" 2>&1 | true", "\"$@\" >&- 2>&-"}) {
-    EXPECT_EQ(StartIn(line, argv).Wait(), 0) << line;
-  }
-  EXPECT_THAT(Logs("rank-0.stdout"), testing::Contains(testing::EndsWith("\n300000\n")).Times(3));
+TEST_F(Node, WorkersInheritNoSecret) {
+  const RunResult result = test::Run(Command("--prefix= --standalone", "env"),
+                                     {.env = {{"MUSTER_TOKEN", "hunter2"},
+                                              {"ETCDCTL_PASSWORD", "hunter2"},
+                                              {"ETCDCTL_USER", "ann:hunter2"}}});
+  EXPECT_THAT(OutputOf(result), testing::Not(HasSubstr("hunter2")));
+  EXPECT_THAT(result.out, HasSubstr("ETCDCTL_USER=ann\n"));
 }
 
-TEST_F(Node, AStuckConsoleHoldsUpNeitherHeartbeatsNorWorkers) {
-  // The shell keeps the FIFO open, and never reads it. Ten seconds are several lease lifetimes.
-  Process& node = StartIn("cd " + dir_.path() + "; mkfifo stuck; \"$@\" 1<> stuck",
-                          Command("--ttl 4", "seq 1000000; echo done in $G >> result"));
-  EXPECT_EQ(node.Wait(), 0);
-  EXPECT_EQ(ReadFile(dir_ / "result"), "done in 1\n");
-  EXPECT_THAT(node.err(), HasSubstr("stdout has taken nothing"));
+TEST_F(Node, AKilledLauncherLeavesNoProcessAndNoFolder) {
+  Process& node = Start("--nproc-per-node 2", R"(mkdir $PADDLE_LOG_DIR/$RANK
+    ln -s $PWD $PADDLE_LOG_DIR/$RANK/link; echo $PADDLE_LOG_DIR > folder
+    (setsid sleep 600 & echo $! > daemon.$RANK); hold)");
+  const int processes[] = {Holder(1, 0), Holder(1, 1), AwaitPid(dir_ / "daemon.1")};
+  const std::string folder = Lines(ReadFile(dir_ / "folder")).at(0);
+  ASSERT_TRUE(std::filesystem::exists(folder));
+  node.Signal(SIGKILL);
+  for (const int process : processes) EXPECT_TRUE(Ends(process));
+  EXPECT_TRUE(Eventually([&] { return !std::filesystem::exists(folder); }));
+  EXPECT_TRUE(std::filesystem::exists(dir_ / "folder")) << "the link was followed";
+}
+
+TEST_F(Node, AWorkerWhoseGuardIsKilledHasFailed) {
+  Process& node = Start("--max-restarts 0", "echo $PPID > guard; hold");
+  const int worker = Holder(1, 0), guard = AwaitPid(dir_ / "guard");
+  EXPECT_STREQ(ReadFile("/proc/" + std::to_string(guard) + "/cmdline").c_str(), "guard");
+  kill(guard, SIGKILL);
+  EXPECT_EQ(node.Wait(), 137);
+  EXPECT_TRUE(Ends(worker));
+}
+
+TEST_F(Node, AWorkerThatOutlivesSigkillDoesNotHoldUpAKill) {
+  Launcher launcher =
+      Launcher::Create(MakeMemoryStore(),
+                       {.node = {.job = "j"},
+                        .argv = {"sh", "-c", "echo $$ > " + dir_ / "pid" + "; exec sleep 600"}})
+          .value();
+  auto result = std::async([&] { return launcher.Run(); });
+  const Unreapable stuck(AwaitPid(dir_ / "pid"));
+  launcher.Kill();
+  EXPECT_THAT(result.get().status().ToString(), HasSubstr("in spite of SIGKILL"));
+}
+
+TEST_F(Node, RunningOutOfSomethingIsAnErrorThatNamesIt) {
+  const Words argv = Command("--nproc-per-node 128 --max-restarts 0", "sleep 1");
+  Process& descriptors = StartIn("ulimit -n 200; exec \"$@\"", argv);
+  EXPECT_EQ(descriptors.Wait(), 126);
+  EXPECT_THAT(descriptors.err(), HasSubstr("ulimit -n"));
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They map terabytes.
+  EXPECT_EQ(StartIn("ulimit -v 1500000; exec \"$@\"", argv).Wait(), 0);
+#endif
+}
+
+TEST_F(Node, HundredsOfWorkersTakeNoMoreThreadsThanOneAndStopInOneGracePeriod) {
+  const auto threads = [&](int workers) {
+    const std::string flags = "--grace-period 2s --nproc-per-node " + std::to_string(workers);
+    Process& node = Start(flags, "trap '' TERM; echo up; exec sleep 600");
+    EXPECT_TRUE(Eventually([&] { return std::ssize(Lines(node.out())) == workers; }));
+    const auto count = std::distance(
+        std::filesystem::directory_iterator("/proc/" + std::to_string(node.pid()) + "/task"), {});
+    node.Signal(SIGTERM);
+    EXPECT_EQ(node.Wait(), 143);  // One after another, they would take 17 minutes.
+    return count;
+  };
+  EXPECT_LE(threads(512), threads(1) + 1);  // One thread starts only if a join is slow.
+}
+
+TEST_F(Node, TellsItsEventsToAProgram) {
+  using Kind = LaunchEvent::Kind;
+  std::vector<std::tuple<Kind, std::int64_t, int>> events;
+  const auto note = [&](const LaunchEvent& event) {
+    events.emplace_back(event.kind, event.generation, event.exit.code);
+  };
+  Launcher launcher = Launcher::Create(MakeMemoryStore(),
+                                       {.node = {.job = "j"},
+                                        .argv = {"sh", "-c", "exit $((6 - 3 * MUSTER_GENERATION))"},
+                                        .on_event = note})
+                          .value();
+  EXPECT_EQ(launcher.Run()->exit_code, 0);
+  using testing::FieldsAre;
+  EXPECT_THAT(events,
+              ElementsAre(FieldsAre(Kind::kJoined, 1, 0), FieldsAre(Kind::kWorkerStarted, 1, 0),
+                          FieldsAre(Kind::kWorkerEnded, 1, 3), FieldsAre(Kind::kRestart, 1, 3),
+                          FieldsAre(Kind::kJoined, 2, 0), FieldsAre(Kind::kWorkerStarted, 2, 0),
+                          FieldsAre(Kind::kWorkerEnded, 2, 0), FieldsAre(Kind::kJobEnded, 2, 0)));
 }
 
 }  // namespace

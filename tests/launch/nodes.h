@@ -32,12 +32,16 @@ class NodesTest : public testing::Test {
     return argv;
   }
   Process& Start(const Words& argv) {
-    // A launcher that is killed cannot remove its scratch folder.
     return *nodes_.emplace_back(
         std::make_unique<Process>(argv, ProcessOptions{.env = {{"TMPDIR", dir_.path()}}}));
   }
   Process& Start(const std::string& flags, const std::string& worker) {
     return Start(Command(flags, worker));
+  }
+  // The launcher, as "$@" in a shell line.
+  Process& StartIn(const std::string& line, Words argv) {
+    argv.insert(argv.begin(), {"bash", "-c", "set -o pipefail; " + line, "bash"});
+    return Start(argv);
   }
 
   int Holder(int generation, int rank) const {

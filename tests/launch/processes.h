@@ -1,6 +1,11 @@
 // Looks at processes that a test's workers have started.
 #pragma once
 
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <stdexcept>
 #include <string>
 
 #include "support/eventually.h"
@@ -8,11 +13,30 @@
 
 namespace muster::test {
 
-// A zombie counts as dead: whether it is reaped is up to the machine's first process.
-inline bool IsAlive(int pid) {
+// 'T' if it is suspended, and 'Z' if it has ended, whether or not it has been reaped.
+inline char StateOf(int pid) {
   const std::string stat = ReadFile("/proc/" + std::to_string(pid) + "/stat");
-  return !stat.empty() && stat.find(") Z ") == std::string::npos;
+  return stat.empty() ? 'Z' : stat[stat.rfind(')') + 2];
 }
+
+inline bool IsAlive(int pid) { return StateOf(pid) != 'Z'; }
+
+// Makes a process outlast SIGKILL for its parent, as one that is stuck in a driver does: a traced
+// process cannot be reaped until its tracer has seen it die.
+class Unreapable {
+ public:
+  explicit Unreapable(int pid) : pid_(pid) {
+    if (ptrace(PTRACE_SEIZE, pid, nullptr, nullptr) != 0) throw std::runtime_error("cannot trace");
+  }
+  ~Unreapable() {
+    kill(pid_, SIGKILL);
+    for (int status = 0; waitpid(pid_, &status, 0) == pid_ && WIFSTOPPED(status);) {
+    }
+  }
+
+ private:
+  int pid_;
+};
 
 // Waits for `echo $pid > path`. Throws if it does not come.
 inline int AwaitPid(const std::string& path) {

@@ -120,9 +120,19 @@ TEST_F(LockCommand, ProgramDoesNotOutliveTheCommand) {
   EXPECT_THAT(test::Run(Locked("echo next")), Prints("next\n"));
 }
 
-TEST_F(LockCommand, LeavesNoChildOfTheProgramBehind) {
-  const std::string out = OutputOf(test::Run(Locked("sleep 600 & printf $!")));
-  EXPECT_EQ(StateOf(out), 'Z');
+TEST_F(LockCommand, LeavesNoChildOfTheProgramBehindButLetsHelpersFinish) {
+  EXPECT_EQ(StateOf(test::Run(Locked("setsid sleep 600 & printf $!; exit 1")).out), 'Z');
+  EXPECT_THAT(test::Run(Locked("(sleep 0.5; echo late) &")), Prints("late\n"));
+}
+
+TEST_F(LockCommand, WorkInAnotherGroupNeverRunsBesideTheNextHolder) {
+  for (const int signal : {SIGTERM, SIGSTOP}) {
+    Process holder(Locked("timeout 600 sh -c 'echo $$; exec sleep 600'; true", {"--ttl", "2"}));
+    const std::string work = SleeperOf(holder);
+    holder.Signal(signal);
+    const RunResult next = test::Run(Locked("cut -d' ' -f3 /proc/" + work + "/stat || true"));
+    EXPECT_EQ(OutputOf(next), signal == SIGSTOP ? "T\n" : "");
+  }
 }
 
 TEST_F(LockCommand, SuspendsTheProgramThroughAnOutage) {
@@ -209,9 +219,10 @@ print("exit", os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]))
 )";
 
 TEST_F(LockCommand, AtATerminalTheProgramIsContinuedOnlyWithTheLock) {
-  Process shell(Concat(
-      {"python3", "-c", kAtTerminal},
-      Locked("trap 'echo ran' TERM CONT; sleep 600 & echo $! $PPID; wait; wait", {"--ttl", "8"})));
+  Process shell(Concat({"python3", "-c", kAtTerminal},
+                       Locked("trap 'echo ran' TERM CONT; sleep 600 & echo $! $(cut -d' ' -f4 "
+                              "/proc/$PPID/stat); wait; wait",
+                              {"--ttl", "8"})));
   const std::string pids = SleeperOf(shell);
   const std::string sleeper = pids.substr(0, pids.find(' '));
   const std::string command = pids.substr(pids.find(' ') + 1);

@@ -2,17 +2,13 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "core/fd.h"
-#include "muster/container.h"
 
-namespace muster::launch {
-
-using core::Fd;
+namespace muster::core {
 
 struct Pipe {
   Fd read{}, write{};
@@ -24,6 +20,7 @@ absl::Status SystemError(int error, const std::string& what);
 // Everything below is close-on-exec, and never takes the place of a closed standard stream.
 absl::StatusOr<Fd> Duplicate(int fd);
 absl::StatusOr<Pipe> MakePipe();
+absl::StatusOr<Pipe> MakeMessagePipe();  // It keeps messages apart, and works both ways.
 // `flags` as for open(2). With O_CREAT the folders are made too. A FIFO does not make it wait.
 absl::StatusOr<Fd> OpenFile(const std::string& path, int flags);
 
@@ -32,11 +29,7 @@ absl::Status MakeFolders(const std::string& path);
 // AlreadyExists rather than overwrite a file.
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes);
 
-// A negative offset counts from the end.
-absl::StatusOr<LogChunk> ReadFilePart(const std::string& path, std::int64_t offset,
-                                      std::size_t max_bytes);
-
 // The last lines of `text` that fit in `max_bytes`, or the end of one that does not.
 std::string_view LastLines(std::string_view text, std::size_t max_bytes);
 
-}  // namespace muster::launch
+}  // namespace muster::core

@@ -1,17 +1,14 @@
-// Starts programs with posix_spawn, which is safe beside threads and large address spaces.
+// A program to start: finding its file, and saying why it cannot be started.
 #pragma once
-
-#include <sys/types.h>
 
 #include <array>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/shell.h"
 #include "muster/container.h"
 
-namespace muster::launch {
+namespace muster::process {
 
 // Linux's limit on one argument, and on one NAME=VALUE, without the terminating NUL.
 inline constexpr std::size_t kMaxExecString = (128 << 10) - 1;
@@ -26,9 +23,7 @@ struct Program {
 // The file that `program` names, as seen from its working folder. NotFound or PermissionDenied.
 absl::StatusOr<std::string> FindProgram(const Program& program);
 
-enum class Signals { kDefault, kBlocked };
+// For the errno of a failed fork or exec.
+absl::Status ExplainStartError(int error, const Program& program);
 
-// `group` is the process group to join, or 0 for a new one.
-absl::StatusOr<pid_t> Spawn(const Program& program, pid_t group, Signals signals);
-
-}  // namespace muster::launch
+}  // namespace muster::process

@@ -1,22 +1,33 @@
-#include "launch/files.h"
+#include "core/files.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <system_error>
 
+#include "core/status.h"
 #include "core/text.h"
 
-namespace muster::launch {
+namespace muster::core {
+namespace {
+
+absl::StatusOr<Pipe> AboveStandardStreams(const Fd& first, const Fd& second) {
+  absl::StatusOr<Fd> read = Duplicate(first.get());
+  if (!read.ok()) return read.status();
+  absl::StatusOr<Fd> write = Duplicate(second.get());
+  if (!write.ok()) return write.status();
+  return Pipe{*std::move(read), *std::move(write)};
+}
+
+}  // namespace
 
 absl::Status SystemError(int error, const std::string& what) {
   const bool exhausted = error == ENOMEM || error == EMFILE || error == ENFILE || error == EAGAIN ||
                          error == ENOSPC || error == EDQUOT;
   return {exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kFailedPrecondition,
-          what + ": " + std::generic_category().message(error)};
+          what + ": " + ErrorText(error)};
 }
 
 absl::StatusOr<Fd> Duplicate(int fd) {
@@ -30,12 +41,15 @@ absl::StatusOr<Fd> Duplicate(int fd) {
 absl::StatusOr<Pipe> MakePipe() {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return SystemError(errno, "cannot make a pipe");
-  const Pipe first{Fd(ends[0]), Fd(ends[1])};
-  absl::StatusOr<Fd> read = Duplicate(first.read.get());
-  if (!read.ok()) return read.status();
-  absl::StatusOr<Fd> write = Duplicate(first.write.get());
-  if (!write.ok()) return write.status();
-  return Pipe{*std::move(read), *std::move(write)};
+  return AboveStandardStreams(Fd(ends[0]), Fd(ends[1]));
+}
+
+absl::StatusOr<Pipe> MakeMessagePipe() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return SystemError(errno, "cannot make a pair of sockets");
+  }
+  return AboveStandardStreams(Fd(ends[0]), Fd(ends[1]));
 }
 
 absl::Status MakeFolders(const std::string& path) {
@@ -47,7 +61,7 @@ absl::Status MakeFolders(const std::string& path) {
     struct stat existing {};
     if (stat(folder.c_str(), &existing) == 0 && S_ISDIR(existing.st_mode)) continue;
     return SystemError(error == EEXIST ? ENOTDIR : error,
-                       "cannot make the folder " + core::Quote(folder));
+                       "cannot make the folder " + Quote(folder));
   }
   return absl::OkStatus();
 }
@@ -59,7 +73,7 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags) {
   }
   const Fd file(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
   if (const int error = errno; !file) {
-    const absl::Status status = SystemError(error, "cannot open " + core::Quote(path));
+    const absl::Status status = SystemError(error, "cannot open " + Quote(path));
     return error == EEXIST ? absl::AlreadyExistsError(status.message()) : status;
   }
   fcntl(file.get(), F_SETFL, flags & O_APPEND);
@@ -69,30 +83,8 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags) {
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes) {
   const absl::StatusOr<Fd> file = OpenFile(path, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
-  const int error = core::WriteAll(file->get(), bytes);
-  return error == 0 ? absl::OkStatus() : SystemError(error, "cannot write " + core::Quote(path));
-}
-
-absl::StatusOr<LogChunk> ReadFilePart(const std::string& path, std::int64_t offset,
-                                      std::size_t max_bytes) {
-  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) {
-    return absl::NotFoundError("there is no file " + core::Quote(path));
-  }
-  const absl::StatusOr<Fd> file = OpenFile(path, O_RDONLY);
-  if (!file.ok()) return file.status();
-  struct stat about {};
-  if (fstat(file->get(), &about) != 0 || !S_ISREG(about.st_mode)) {
-    return absl::FailedPreconditionError(core::Quote(path) + " is not a regular file");
-  }
-  const std::int64_t size = about.st_size;
-  const std::int64_t start = std::clamp<std::int64_t>(offset < 0 ? size + offset : offset, 0, size);
-  std::string text(std::min<std::uint64_t>(max_bytes, size - start), '\0');
-  const ssize_t got = pread(file->get(), text.data(), text.size(), start);
-  if (const int error = errno; got < 0) {
-    return SystemError(error, "cannot read " + core::Quote(path));
-  }
-  text.resize(got);
-  return LogChunk{.text = std::move(text), .next_offset = start + got};
+  const int error = WriteAll(file->get(), bytes);
+  return error == 0 ? absl::OkStatus() : SystemError(error, "cannot write " + Quote(path));
 }
 
 std::string_view LastLines(std::string_view text, std::size_t max_bytes) {
@@ -102,4 +94,4 @@ std::string_view LastLines(std::string_view text, std::size_t max_bytes) {
   return text.substr(newline < text.size() - 1 ? newline + 1 : cut);
 }
 
-}  // namespace muster::launch
+}  // namespace muster::core

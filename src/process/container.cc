@@ -1,31 +1,35 @@
 #include "muster/container.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <mutex>
 #include <set>
 #include <utility>
 
+#include "core/files.h"
+#include "core/shell.h"
 #include "core/text.h"
-#include "launch/files.h"
-#include "launch/process_group.h"
-#include "launch/spawn.h"
+#include "process/watched_process.h"
 
 namespace muster {
 namespace {
 
-using launch::Fd;
-using launch::ProcessGroup;
+using core::Fd;
+using process::Request;
+using process::WatchedProcess;
 
 // Errors leave `text` out, since it may be a secret.
 absl::Status CheckText(const std::string& what, const std::string& text) {
   if (text.find('\0') != std::string::npos) {
     return absl::InvalidArgumentError(what + " contains a NUL byte");
   }
-  if (text.size() > launch::kMaxExecString) {
+  if (text.size() > process::kMaxExecString) {
     return absl::InvalidArgumentError(what + " is longer than the system's limit of 128 KiB");
   }
   return absl::OkStatus();
@@ -68,13 +72,36 @@ absl::Status CheckSpec(const ContainerSpec& spec) {
 }
 
 absl::StatusOr<Fd> OpenStream(const std::string& path, int fd, int flags) {
-  if (fd >= 0) return launch::Duplicate(fd);
+  if (fd >= 0) return core::Duplicate(fd);
   if (path.empty()) return Fd();
-  return launch::OpenFile(path, flags);
+  return core::OpenFile(path, flags);
 }
 
-ContainerState StateOf(const ProcessGroup* group, const std::optional<ExitStatus>& exit) {
-  if (group == nullptr) return ContainerState::kNotStarted;
+// A negative offset counts from the end.
+absl::StatusOr<LogChunk> ReadFilePart(const std::string& path, std::int64_t offset,
+                                      std::size_t max_bytes) {
+  if (access(path.c_str(), F_OK) != 0 && errno == ENOENT) {
+    return absl::NotFoundError("there is no file " + core::Quote(path));
+  }
+  const absl::StatusOr<Fd> file = core::OpenFile(path, O_RDONLY);
+  if (!file.ok()) return file.status();
+  struct stat about {};
+  if (fstat(file->get(), &about) != 0 || !S_ISREG(about.st_mode)) {
+    return absl::FailedPreconditionError(core::Quote(path) + " is not a regular file");
+  }
+  const std::int64_t size = about.st_size;
+  const std::int64_t start = std::clamp<std::int64_t>(offset < 0 ? size + offset : offset, 0, size);
+  std::string text(std::min<std::uint64_t>(max_bytes, size - start), '\0');
+  const ssize_t got = pread(file->get(), text.data(), text.size(), start);
+  if (const int error = errno; got < 0) {
+    return core::SystemError(error, "cannot read " + core::Quote(path));
+  }
+  text.resize(got);
+  return LogChunk{.text = std::move(text), .next_offset = start + got};
+}
+
+ContainerState StateOf(const WatchedProcess* run, const std::optional<ExitStatus>& exit) {
+  if (run == nullptr) return ContainerState::kNotStarted;
   if (!exit) return ContainerState::kRunning;
   return exit->ok() ? ContainerState::kCompleted : ContainerState::kFailed;
 }
@@ -118,27 +145,23 @@ class Container::Impl {
   explicit Impl(ContainerSpec checked) : spec(std::move(checked)) {
     if (spec.argv.empty()) spec.argv = {"/bin/sh", "-c", spec.shell_line};
   }
-  ~Impl() {
-    if (group) group->Close();
-  }
 
-  std::shared_ptr<ProcessGroup> Latest() const {
+  std::shared_ptr<WatchedProcess> Latest() const {
     const std::lock_guard lock(mutex);
-    return group;
+    return run;
   }
 
-  // With `grace`, it ends the worker first.
-  absl::StatusOr<ExitStatus> Await(std::optional<Duration> grace,
+  absl::StatusOr<ExitStatus> Await(std::optional<Request::Kind> first,
                                    const CallOptions& options) const {
-    const std::shared_ptr<ProcessGroup> latest = Latest();
+    const std::shared_ptr<WatchedProcess> latest = Latest();
     if (!latest) return absl::FailedPreconditionError("the container has not been started");
-    if (grace) latest->Terminate(*grace);
+    if (first) latest->Send(*first);
     return latest->Wait(options);
   }
 
   // Needs the mutex.
-  launch::Program MakeProgram() const {
-    launch::Program program{.argv = spec.argv, .env = spec.env, .working_dir = spec.working_dir};
+  process::Program MakeProgram() const {
+    process::Program program{.argv = spec.argv, .env = spec.env, .working_dir = spec.working_dir};
     if (spec.inherit_env) program.env.merge(CurrentEnvironment());
     for (const std::string& name : removed) program.env.erase(name);
     return program;
@@ -147,7 +170,7 @@ class Container::Impl {
   mutable std::mutex mutex;  // For spec.env and what follows it.
   ContainerSpec spec;
   std::set<std::string> removed;
-  std::shared_ptr<ProcessGroup> group;
+  std::shared_ptr<WatchedProcess> run;
 };
 
 absl::StatusOr<Container> Container::Create(ContainerSpec spec) {
@@ -180,13 +203,13 @@ absl::Status Container::UpdateEnv(
 
 absl::Status Container::Start() {
   const std::lock_guard lock(impl_->mutex);
-  if (impl_->group && !impl_->group->Poll()) {
+  if (impl_->run && !impl_->run->Poll()) {
     return absl::FailedPreconditionError("the container is already running");
   }
   const ContainerSpec& spec = impl_->spec;
-  launch::Program program = impl_->MakeProgram();
+  process::Program program = impl_->MakeProgram();
   // Before the logs are emptied.
-  if (const auto file = launch::FindProgram(program); !file.ok()) return file.status();
+  if (const auto file = process::FindProgram(program); !file.ok()) return file.status();
 
   // Always O_APPEND, so that two streams in one file never overwrite each other.
   const int for_log = O_WRONLY | O_CREAT | O_APPEND | (spec.append_logs ? 0 : O_TRUNC);
@@ -197,29 +220,28 @@ absl::Status Container::Start() {
     if (!streams[i].ok()) return streams[i].status();
     program.streams[i] = streams[i]->get();
   }
-  auto group =
-      ProcessGroup::Start(program, {.foreground = spec.foreground, .on_exit = spec.on_exit});
-  if (!group.ok()) return group.status();
-  if (impl_->group) impl_->group->Close();
-  impl_->group = *std::move(group);
+  auto run = WatchedProcess::Start(
+      program, {.foreground = spec.foreground, .grace = spec.grace_period}, spec.on_exit);
+  if (!run.ok()) return run.status();
+  impl_->run = *std::move(run);
   return absl::OkStatus();
 }
 
 ContainerState Container::state() const {
-  const auto group = impl_->Latest();
-  return StateOf(group.get(), group ? group->Poll() : std::nullopt);
+  const auto run = impl_->Latest();
+  return StateOf(run.get(), run ? run->Poll() : std::nullopt);
 }
 
 std::optional<int> Container::rank() const { return impl_->spec.rank; }
 
 int Container::pid() const {
-  const auto group = impl_->Latest();
-  return group ? group->pid() : 0;
+  const auto run = impl_->Latest();
+  return run ? run->pid() : 0;
 }
 
 std::optional<ExitStatus> Container::Poll() const {
-  const auto group = impl_->Latest();
-  return group ? group->Poll() : std::nullopt;
+  const auto run = impl_->Latest();
+  return run ? run->Poll() : std::nullopt;
 }
 
 absl::StatusOr<ExitStatus> Container::Wait(const CallOptions& options) const {
@@ -227,20 +249,22 @@ absl::StatusOr<ExitStatus> Container::Wait(const CallOptions& options) const {
 }
 
 absl::StatusOr<ExitStatus> Container::Stop(const CallOptions& options) {
-  return impl_->Await(impl_->spec.grace_period, options);
+  return impl_->Await(Request::Kind::kStop, options);
 }
 
 absl::StatusOr<ExitStatus> Container::Kill(const CallOptions& options) {
-  return impl_->Await(Duration::zero(), options);
+  return impl_->Await(Request::Kind::kKill, options);
 }
 
 absl::Status Container::Signal(int signal) {
   if (signal <= 0 || signal >= NSIG) {
     return absl::InvalidArgumentError(std::to_string(signal) + " is not a signal");
   }
-  const auto group = impl_->Latest();
-  if (group && group->SignalWorker(signal)) return absl::OkStatus();
-  return absl::FailedPreconditionError("the worker is not running");
+  const auto run = impl_->Latest();
+  if (!run || run->worker_ended())
+    return absl::FailedPreconditionError("the worker is not running");
+  run->Send(Request::Kind::kSignalWorker, signal);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<LogChunk> Container::ReadLog(LogStream stream, const ReadLogOptions& options) const {
@@ -250,7 +274,7 @@ absl::StatusOr<LogChunk> Container::ReadLog(LogStream stream, const ReadLogOptio
     return absl::FailedPreconditionError(std::string(out ? "stdout" : "stderr") +
                                          " does not go to a file");
   }
-  return launch::ReadFilePart(path, options.offset, options.max_bytes);
+  return ReadFilePart(path, options.offset, options.max_bytes);
 }
 
 absl::StatusOr<std::string> Container::Tail(LogStream stream, std::size_t max_bytes) const {
@@ -259,18 +283,18 @@ absl::StatusOr<std::string> Container::Tail(LogStream stream, std::size_t max_by
   const absl::StatusOr<LogChunk> end =
       ReadLog(stream, {.offset = -size, .max_bytes = static_cast<std::size_t>(size)});
   if (!end.ok()) return end.status();
-  return std::string(launch::LastLines(end->text, max_bytes));
+  return std::string(core::LastLines(end->text, max_bytes));
 }
 
 std::string Container::Describe(const DescribeOptions& options) const {
   const std::lock_guard lock(impl_->mutex);
   const ContainerSpec& spec = impl_->spec;
-  const ProcessGroup* group = impl_->group.get();
-  const std::optional<ExitStatus> exit = group != nullptr ? group->Poll() : std::nullopt;
+  const WatchedProcess* run = impl_->run.get();
+  const std::optional<ExitStatus> exit = run != nullptr ? run->Poll() : std::nullopt;
 
   std::string line = spec.rank ? "rank " + std::to_string(*spec.rank) + ", " : "";
-  if (group != nullptr) line += "pid " + std::to_string(group->pid()) + ", ";
-  line += ToString(StateOf(group, exit));
+  if (run != nullptr) line += "pid " + std::to_string(run->pid()) + ", ";
+  line += ToString(StateOf(run, exit));
   if (exit && !exit->ok()) line += " with " + ToString(*exit);
   std::vector<std::string> words;
   if (options.with_env) {

@@ -1,0 +1,67 @@
+#include "launch/namesake.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "core/access.h"
+#include "core/files.h"
+#include "core/text.h"
+#include "launch/network.h"
+#include "launch/roster.h"
+#include "muster/errors.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/records.h"
+
+namespace muster::launch {
+namespace {
+
+// Guards whose launcher has just been killed need a moment.
+bool IsGoneFromHere(const NodeCard& card, const std::stop_token& stop) {
+  constexpr int kTries = 100;
+  constexpr Duration kPause{20};
+  if (card.network != NetworkId()) return false;
+  for (int i = 0; i < kTries && !stop.stop_requested(); ++i) {
+    if (BindLauncherId(card.id).ok()) return true;
+    std::this_thread::sleep_for(kPause);
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<core::Fd> BindLauncherId(const std::string& id) {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  ("muster-launcher-" + id).copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  const core::Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!socket || bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+    return core::SystemError(errno, "cannot make a socket");
+  }
+  return core::Duplicate(socket.get());
+}
+
+absl::StatusOr<Duration> TimeLeftToNamesake(const Store& store, const MasterOptions& node,
+                                            const CallOptions& call) {
+  using rendezvous::MemberRecord;
+  if (node.name.empty()) return Duration::zero();  // It will be made unique.
+  const absl::StatusOr<GetResult> found =
+      store.Get(absl::StrCat(core::ToAbsl(rendezvous::kJobsPrefix), rendezvous::Escape(node.job),
+                             "/", rendezvous::MemberKey(node.name)),
+                {.call = call});
+  if (!found.ok()) return found.status();
+  if (!found->kv) return Duration::zero();
+  const auto record = rendezvous::Decode<MemberRecord>(core::Access::ClientOf(store), *found->kv);
+  const std::optional<NodeCard> card = DecodeCard(record.value_or(MemberRecord{}).value);
+  if (!card || IsGoneFromHere(*card, call.stop)) return Duration::zero();
+
+  // If it refreshes the lease after this, it is in touch, and hears at once that it is replaced.
+  const absl::StatusOr<LeaseInfo> lease = store.TimeToLive(found->kv->lease, {.call = call});
+  if (IsLeaseLost(lease.status())) return Duration::zero();
+  if (!lease.ok()) return lease.status();
+  return lease->remaining + std::chrono::seconds(1);  // The store rounds down.
+}
+
+}  // namespace muster::launch

@@ -1,0 +1,46 @@
+// Where a node's output goes: the console and the log folder.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "launch/output/worker_stream.h"
+#include "muster/launcher.h"
+
+namespace muster::launch {
+
+class NodeOutput {
+ public:
+  // The job's folder within the log folder. No id can lead out of it, or to another job's.
+  static std::string JobFolder(const LaunchOptions& options);
+
+  // `options` must outlive it. `wake` is called when held_up() or reader_gone() may have changed.
+  static absl::StatusOr<NodeOutput> Create(const LaunchOptions& options,
+                                           const std::function<void()>& wake);
+
+  // Returns the generation's log folder, or "" if it has none. `stamp` tells apart runs whose
+  // generations both count from 1.
+  std::string BeginGeneration(std::int64_t generation, const std::string& stamp);
+  // A log file that cannot be made counts as lost output, and does not keep a worker from starting.
+  std::unique_ptr<WorkerStream> Open(core::Fd pipe, LogStream stream, int rank, int local_rank);
+  void WriteFailure(const std::string& node, const std::string& report);
+
+  // Nobody reads the console any more.
+  bool reader_gone() const;
+  // Waits as AsyncWriter::Flush does, and says why if any output was lost.
+  absl::Status Finish(const std::stop_token& hurry);
+
+ private:
+  explicit NodeOutput(const LaunchOptions& options) : options_(&options) {}
+  std::shared_ptr<Destination> NewLogFile(const std::string& stem);
+
+  const LaunchOptions* options_;
+  std::unique_ptr<AsyncWriter> files_, first_console_, second_console_;
+  Route stdout_, stderr_;
+  std::string log_folder_;
+  absl::Status missing_log_;
+};
+
+}  // namespace muster::launch
