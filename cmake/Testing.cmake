@@ -25,6 +25,7 @@ function(muster_test name)
   target_link_libraries(${target} PRIVATE
     muster::muster muster_test_support GTest::gmock_main ${MUSTER_PRIVATE_LIBRARIES}
     ${arg_LIBRARIES})
+  target_compile_definitions(${target} PRIVATE TESTDATA_PATH="${CMAKE_CURRENT_SOURCE_DIR}/testdata")
   foreach(program IN LISTS arg_PROGRAMS)
     string(TOUPPER ${program} macro)
     target_compile_definitions(${target} PRIVATE ${macro}_PATH="$<TARGET_FILE:${program}>")

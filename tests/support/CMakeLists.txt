@@ -11,6 +11,7 @@ add_library(muster_test_support STATIC
   process.cc
   relay.cc
   relay_side.cc
+  scenario.cc
   socket.cc
   temp_dir.cc
   test_etcd.cc)
