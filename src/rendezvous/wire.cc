@@ -1,12 +1,11 @@
 #include "rendezvous/wire.h"
 
-#include <zlib.h>
 #include <zstd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <memory>
-#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -24,14 +23,16 @@ constexpr int kCompressionLevel = 9;
 // Shorter matches, as among the digits of ports and ids, are slow to unpack and save little.
 constexpr int kShortestMatch = 6;
 
-const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
-
-std::string Checksum(std::string_view text) {
-  const uLong sum = crc32_z(0, BytesOf(text), text.size());
-  std::string bytes;
-  for (std::size_t i = 0; i < kChecksumBytes; ++i) bytes += static_cast<char>(sum >> (8 * i));
-  return bytes;
-}
+constexpr std::array<std::uint32_t, 256> kCrcTable = [] {
+  constexpr std::uint32_t kPolynomial = 0xedb88320;
+  std::array<std::uint32_t, 256> table{};
+  for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
+    std::uint32_t sum = byte;
+    for (int bit = 0; bit < 8; ++bit) sum = sum >> 1 ^ (sum & 1) * kPolynomial;
+    table[byte] = sum;
+  }
+  return table;
+}();
 
 // It can only run out of memory. It then gives nothing, and readers find no valid frame.
 std::string Compress(std::string_view plain) {
@@ -47,19 +48,15 @@ std::string Compress(std::string_view plain) {
   return packed;
 }
 
-// Whether `packed` inflates to exactly `plain`.
-bool Fills(std::span<char> plain, std::string_view packed, int version) {
-  if (version == kCompressedVersion) {
-    return ZSTD_decompress(plain.data(), plain.size(), packed.data(), packed.size()) ==
-           plain.size();
-  }
-  uLongf size = plain.size();
-  return uncompress(reinterpret_cast<Bytef*>(plain.data()), &size, BytesOf(packed),
-                    packed.size()) == Z_OK &&
-         size == plain.size();
-}
-
 }  // namespace
+
+std::string Checksum(std::string_view text) {
+  std::uint32_t sum = ~0U;
+  for (const unsigned char byte : text) sum = kCrcTable[(sum ^ byte) & 0xff] ^ sum >> 8;
+  std::string bytes;
+  for (std::size_t i = 0; i < kChecksumBytes; ++i) bytes += static_cast<char>(~sum >> (8 * i));
+  return bytes;
+}
 
 RevisionList::RevisionList(const std::vector<Revision>& revisions)
     : size_(static_cast<int>(revisions.size())) {
@@ -152,11 +149,11 @@ Reader::Reader(std::string_view record, char kind, bool compressed) {
     rest_ = {};
     return;
   }
-  Require(version > 0, "muster did not write it");
-  if (compressed) Inflate(version);
+  Require(version == newest, "muster did not write it");
+  if (compressed) Inflate();
 }
 
-void Reader::Inflate(int version) {
+void Reader::Inflate() {
   const std::uint64_t size = Bits();
   Require(size <= kMaxInflatedBytes, "it would inflate past its limit of 64 MiB");
   const std::string_view packed = Take(Bits());
@@ -164,7 +161,7 @@ void Reader::Inflate(int version) {
   if (!status_.ok()) return;
   inflated_ = std::make_unique_for_overwrite<char[]>(size);
   rest_ = {inflated_.get(), size};
-  Require(Fills({inflated_.get(), size}, packed, version),
+  Require(ZSTD_decompress(inflated_.get(), size, packed.data(), packed.size()) == size,
           "it does not inflate to its stated size");
 }
 

@@ -16,7 +16,10 @@ namespace muster::rendezvous {
 
 // Raised only when older releases must not read a record. They skip fields that are appended.
 inline constexpr int kPlainVersion = 1;
-inline constexpr int kCompressedVersion = 2;  // Zstandard. 1 is zlib, and is only read.
+inline constexpr int kCompressedVersion = 2;
+
+// The four bytes that end a record: the CRC-32 of `text`.
+std::string Checksum(std::string_view text);
 
 // Revisions as offsets from the lowest, packed at the width of the largest. Every node of a job
 // receives this list, so its size decides the traffic of a rendezvous.
@@ -77,6 +80,8 @@ class Reader {
   std::string_view Text(std::size_t max_bytes);
   std::vector<std::string> Texts(std::size_t max_count, std::size_t max_bytes);
   RevisionList Revisions();
+  // The record ends here, as one does that was written before the next field was added.
+  bool AtEnd() const { return rest_.empty(); }
 
   void Require(bool condition, const char* fault) {
     if (!condition) Fail(fault);
@@ -84,7 +89,7 @@ class Reader {
   const absl::Status& status() const { return status_; }
 
  private:
-  void Inflate(int version);
+  void Inflate();
   void Fail(const char* fault);
   std::string_view Take(std::uint64_t bytes);
 

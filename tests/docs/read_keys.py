@@ -4,10 +4,10 @@ Each line of stdin is a key and a value in hex. It fails unless the page account
 every byte, and every key on the page occurs.
 """
 
+import binascii
 import ctypes
 import re
 import sys
-import zlib
 
 from manual import ROOT, read_page
 
@@ -70,7 +70,8 @@ def section(heading):
 
 
 def decode(record, letter):
-    assert zlib.crc32(record[:-4]).to_bytes(4, "little") == record[-4:], "its checksum differs"
+    checksum = binascii.crc32(record[:-4]).to_bytes(4, "little")
+    assert checksum == record[-4:], "its checksum differs"
     title, rows = section(f"`{letter}`")
     version = b"\x02" if "compressed" in title else b"\x01"
     assert record[:4] == b"mu" + version + letter.encode(), "its header differs"

@@ -1,5 +1,4 @@
 // What is found in a store.
-#include <zlib.h>
 #include <zstd.h>
 
 #include <array>
@@ -26,8 +25,6 @@ using namespace std::string_literals;
 constexpr std::size_t kHeaderBytes = 4;
 constexpr std::size_t kChecksumBytes = 4;
 
-const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
-
 // A fuzzer cannot guess a checksum or a compressed stream, so an input is a record's kind and its
 // plain fields. In lower case the kind leaves the version and compression to the input, and '='
 // leaves it everything.
@@ -40,10 +37,8 @@ std::string ToRecord(std::string_view input) {
     return Writer().Number(input.size()).Text(packed).Frame(kind, kCompressedVersion);
   }
   const auto version = static_cast<char>(TakeByte(input));
-  std::string record = "mu"s + version + static_cast<char>(kind & ~0x20) + std::string(input);
-  const uLong sum = crc32_z(0, BytesOf(record), record.size());
-  for (std::size_t i = 0; i < kChecksumBytes; ++i) record += static_cast<char>(sum >> (8 * i));
-  return record;
+  const std::string record = "mu"s + version + static_cast<char>(kind & ~0x20) + std::string(input);
+  return record + Checksum(record);
 }
 
 template <class Record>

@@ -1,9 +1,8 @@
 // The job's record, and what operators do with it.
 #include <atomic>
 
-#include <zlib.h>
-
 #include "job_fixture.h"
+#include "rendezvous/wire.h"
 
 namespace muster::test {
 namespace {
@@ -105,8 +104,7 @@ TEST_P(Record, ANewerFormatIsRefusedClearly) {
   ASSERT_THAT(store().Put("/muster/v1/jobs/flipped/state", state), IsOk());
   EXPECT_THAT(GetJobStatus(store(), "flipped"), FailsAs(absl::IsDataLoss, "checksum"));
   state.resize(state.size() - 4);
-  const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(state.data()), state.size());
-  for (int shift = 0; shift < 32; shift += 8) state += static_cast<char>(sum >> shift);
+  state += rendezvous::Checksum(state);
   ASSERT_THAT(store().Put(kJobPrefix + "state", state), IsOk());
   const auto refused = FailsAs(absl::IsFailedPrecondition, "job/state\" has format version 2");
   EXPECT_EQ(node("a").NextChange().reason, Reason::kStoreError);

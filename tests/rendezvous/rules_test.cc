@@ -87,6 +87,10 @@ TEST_F(Codec, TheStoredFormatIsAsDocumented) {
             "000000");
 }
 
+TEST_F(Codec, TheChecksumIsCrc32) {
+  EXPECT_EQ(absl::BytesToHexString(Checksum("123456789")), "2639f4cb");
+}
+
 TEST_F(Codec, SkipsFieldsThatALaterReleaseAppends) {
   EXPECT_EQ(Read<Note>(Writer().Text("note").Number(7).Frame('N')).value().message, "note");
 }
@@ -96,6 +100,8 @@ TEST_F(Codec, EachKindHasItsOwnNewestVersion) {
               HasSubstr("reads only up to 1: upgrade"));
   EXPECT_THAT(Read<Roster>(Writer().Frame('R', 3)).status().ToString(),
               HasSubstr("reads only up to 2: upgrade"));
+  EXPECT_THAT(Read<Roster>(Writer().Frame('R', 1)).status().ToString(),
+              HasSubstr("muster did not write it"));
 }
 
 TEST_F(Codec, LargeValuesThatAreAlikePackAsOne) {
