@@ -1,4 +1,12 @@
-// Later versions compile the programs that this one does, if those keep to these rules:
+// muster makes two promises about later releases:
+//
+// 1. A program that follows this release's user docs keeps working. It is broken only where users
+//    gain, and CHANGELOG.md then gives the upgrade step. Everything else changes freely, and no
+//    code is kept only so that old programs run.
+// 2. What this release stores in etcd opens, whole, in every later one: unchanged, or through a
+//    tested migration.
+//
+// To follow the docs, a C++ program keeps to these rules:
 //
 // - Structs gain fields at the end. Use designated initialisers, and no structured bindings.
 // - Enums gain values. Give each switch a default.

@@ -1,5 +1,5 @@
 // Prints a snapshot of what this version stores. When a release stores something new, add it here
-// and keep the output in a new file, beside the older ones.
+// and keep the output in a file named after that release.
 #include <cstdlib>
 #include <future>
 #include <iostream>

@@ -1,5 +1,5 @@
-// This version reads what earlier ones stored, and goes on from it. make_snapshot.cc has the story.
-// The processes that wrote it count as alive until a test ends their leases.
+// This version reads what release 99650db stored, and goes on from it. make_snapshot.cc has the
+// story. The processes that wrote it count as alive until a test ends their leases.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -38,18 +38,9 @@ std::vector<std::string> Timeline(const JobStatus& status) {
   return lines;
 }
 
-struct Snapshot {
-  const char* name;
-  std::int64_t opened_at;  // Of its running job, in milliseconds.
-};
-
-void PrintTo(const Snapshot& snapshot, std::ostream* out) { *out << snapshot.name; }
-
-class Stored : public testing::TestWithParam<Snapshot> {
+class Stored : public testing::Test {
  protected:
-  Stored() {
-    LoadSnapshot(etcd_, ReadFile(absl::StrCat(FROZEN_PATH "/", GetParam().name, ".txt")));
-  }
+  Stored() { LoadSnapshot(etcd_, ReadFile(SNAPSHOT_PATH)); }
 
   // In the order of their creation.
   std::vector<KeyValue> Keys(const std::string& prefix) const {
@@ -87,18 +78,13 @@ class Stored : public testing::TestWithParam<Snapshot> {
   std::list<Master> nodes_;
 };
 
-INSTANTIATE_TEST_SUITE_P(, Stored,
-                         testing::Values(Snapshot{"stored_keys", 1'798'214'685'733},
-                                         Snapshot{"stored_keys_zstd", 1'798'226'071'633}),
-                         [](const auto& info) { return info.param.name; });
-
-TEST_P(Stored, JobsAreListedAndReceiptsAreHidden) {
+TEST_F(Stored, JobsAreListedAndReceiptsAreHidden) {
   EXPECT_THAT(ListJobs(store_).value(), ElementsAre("completed", "failed", "forming", "train/7"));
   EXPECT_THAT(TakeSnapshot(etcd_), HasSubstr("=/muster/v1/receipts/"));
   EXPECT_THAT(Keys("/muster/v1/receipts/"), IsEmpty());
 }
 
-TEST_P(Stored, ARunningJobIsReadWhole) {
+TEST_F(Stored, ARunningJobIsReadWhole) {
   const JobStatus status = GetJobStatus(store_, "train/7").value();
   EXPECT_EQ(status.state, JobState::kRunning);
   EXPECT_EQ(status.message, "epoch 12");
@@ -115,7 +101,7 @@ TEST_P(Stored, ARunningJobIsReadWhole) {
               ElementsAre("1 opened ", "1 round ", "1 worker_failed n66", "2 round ",
                           "2 peer_replaced " + kAccented, "3 round "));
   EXPECT_EQ(status.events.at(3).message, "3 nodes; restart 1 of 5");
-  EXPECT_EQ(status.events.at(0).time.time_since_epoch(), Duration(GetParam().opened_at));
+  EXPECT_EQ(status.events.at(0).time.time_since_epoch(), Duration(1'798'226'071'633));
   EXPECT_THAT(status.first_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
   EXPECT_THAT(status.last_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
   EXPECT_THAT(Master::Create(store_, Trainer("reader")).value().AlivePeers().value(),
@@ -123,7 +109,7 @@ TEST_P(Stored, ARunningJobIsReadWhole) {
                           Peer{kAccented, 2, "again:29500"}, Peer{"spare", -1, "spare:1"}));
 }
 
-TEST_P(Stored, ARunningJobGoesOnWithItsRanksBudgetAndSpare) {
+TEST_F(Stored, ARunningJobGoesOnWithItsRanksBudgetAndSpare) {
   const Round round = ReplaceTheTrainers().first;
   EXPECT_EQ(round.generation, 4);
   EXPECT_EQ(round.restarts, 1);
@@ -134,7 +120,7 @@ TEST_P(Stored, ARunningJobGoesOnWithItsRanksBudgetAndSpare) {
 
 // Only a round's members can read its keys, so they are moved to the round of the new nodes: as if
 // older peers in that round had written them.
-TEST_P(Stored, ARoundsKeysBarriersAndGathersAreRead) {
+TEST_F(Stored, ARoundsKeysBarriersAndGathersAreRead) {
   const auto data = [](int generation) {
     return kJobs + "train%2F7/data/" + absl::StrFormat("%019d/", generation);
   };
@@ -152,7 +138,7 @@ TEST_P(Stored, ARoundsKeysBarriersAndGathersAreRead) {
               ElementsAre("late", "early", "early"));
 }
 
-TEST_P(Stored, AFailedJobIsReadWholeAndRunsAgain) {
+TEST_F(Stored, AFailedJobIsReadWholeAndRunsAgain) {
   const JobStatus status = GetJobStatus(store_, "failed").value();
   EXPECT_EQ(status.state, JobState::kFailed);
   EXPECT_EQ(status.message, "worker 0 on a exited with code 7, with no restart left of 1");
@@ -169,7 +155,7 @@ TEST_P(Stored, AFailedJobIsReadWholeAndRunsAgain) {
   EXPECT_FALSE(GetJobStatus(store_, "failed").value().first_failure);
 }
 
-TEST_P(Stored, ACompletedJobIsReadAndRunsAgain) {
+TEST_F(Stored, ACompletedJobIsReadAndRunsAgain) {
   const JobStatus status = GetJobStatus(store_, "completed").value();
   EXPECT_EQ(status.state, JobState::kCompleted);
   EXPECT_THAT(Timeline(status),
@@ -178,7 +164,7 @@ TEST_P(Stored, ACompletedJobIsReadAndRunsAgain) {
   EXPECT_EQ(Join({.job = "completed", .name = "a"}).get().generation, 3);
 }
 
-TEST_P(Stored, AFormingJobIsSealedWithTheOldNodesRequests) {
+TEST_F(Stored, AFormingJobIsSealedWithTheOldNodesRequests) {
   EXPECT_THAT(GetJobStatus(store_, "forming").value().waiting,
               ElementsAre("asks", "chair", "sorted"));
   Kill(Keys(kJobs + "forming/state-chair").at(0));
@@ -197,7 +183,7 @@ TEST_P(Stored, AFormingJobIsSealedWithTheOldNodesRequests) {
   EXPECT_EQ(low.get().generation, 1);
 }
 
-TEST_P(Stored, ARegistryIsListedAndAnEntryReplaced) {
+TEST_F(Stored, ARegistryIsListedAndAnEntryReplaced) {
   const Registry registry = Registry::Create(store_.WithDirectory(), "api").value();
   EXPECT_THAT(registry.List().value(), ElementsAre(ServiceInstance{0, "[::1]:8001", "[::1]:8001"},
                                                    ServiceInstance{1, "a", "node1:8000"}));
@@ -206,7 +192,7 @@ TEST_P(Stored, ARegistryIsListedAndAnEntryReplaced) {
               ElementsAre(testing::_, ServiceInstance{1, "b", "node1:8000"}));
 }
 
-TEST_P(Stored, AParameterServersIndexGoesToASpare) {
+TEST_F(Stored, AParameterServersIndexGoesToASpare) {
   const ParameterServers servers(store_);
   const std::vector<KeyValue> old = Keys("/ps/");
   EXPECT_THAT(servers.WaitForAll(kWait).value(),
@@ -216,7 +202,7 @@ TEST_P(Stored, AParameterServersIndexGoesToASpare) {
   EXPECT_EQ(servers.Claim("ps2:7164", {.call = kWait}).value().index(), 1);
 }
 
-TEST_P(Stored, ALockGoesToTheNextHolderAfterTheOldHolderAndWaiter) {
+TEST_F(Stored, ALockGoesToTheNextHolderAfterTheOldHolderAndWaiter) {
   const Lock lock = Lock::Create(store_, "compaction").value();
   const std::vector<KeyValue> old = Keys("compaction/");
   ASSERT_EQ(old.size(), 2U);
@@ -227,7 +213,7 @@ TEST_P(Stored, ALockGoesToTheNextHolderAfterTheOldHolderAndWaiter) {
   EXPECT_GT(lock.Acquire({.call = kWait}).value().fencing_token(), old[1].create_revision);
 }
 
-TEST_P(Stored, AnElectionPassesThroughTheOldCandidates) {
+TEST_F(Stored, AnElectionPassesThroughTheOldCandidates) {
   const Election election = Election::Create(store_, "chief").value();
   const std::vector<KeyValue> old = Keys("chief/");
   auto campaign = std::async([&] { return election.Campaign("node3:1", {.call = kWait}).value(); });

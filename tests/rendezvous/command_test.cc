@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "absl/strings/str_split.h"
 #include "cli/muster_command.h"
 #include "muster/connect.h"
 #include "muster/master.h"
@@ -292,6 +293,59 @@ TEST(CommandOnFaultyEtcd, LaunchersSurviveDeathsAndPausesWhileLeadersAreKilled) 
   OutputOf(Muster({"stop", "job", "--master", cluster.url()}));
   for (const auto& [rank, node] : round.second) EXPECT_EQ(fleet[node].Wait(), 1);
   EXPECT_EQ(StatusAt(cluster.url())["restarts"], 0);
+}
+
+TEST(Commands, KeepTheFieldsOfTheirJson) {
+  const EtcdCluster etcd;
+  const std::vector<std::pair<std::string, std::string>> lines = {
+      {"put k 1", ""},
+      {"get k --json", "key value revision create_revision version"},
+      {"sync --job j --nnodes 1 --name a --value v", "job generation rank size peers name value"},
+      {"run --job f --name a --max-restarts 0 -- false", ""},
+      {"status f --json",
+       "job state generation restarts peers name rank alive finished waiting events time kind peer "
+       "message max_restarts min_nodes max_nodes first_failure last_failure node exit_code signal "
+       "stderr_tail"},
+      {"jobs --json", "job state"},
+      {"health --json",
+       "endpoint healthy member leader is_leader version revision database_bytes latency_us "
+       "alarms"},
+      {"watch k --json --timeout 2s", "type revision kvs key value"},
+      {"put api/node:1 a", ""},
+      {"discover api --json", "index id address"}};
+  for (const auto& [line, fields] : lines) {
+    const RunResult result = Muster(Concat({"--master", etcd.url()}, absl::StrSplit(line, ' ')));
+    for (const std::string& field : Words(absl::StrSplit(fields, ' ', absl::SkipEmpty()))) {
+      EXPECT_THAT(result.out, HasSubstr('"' + field + "\":")) << line;
+    }
+  }
+}
+
+TEST(Commands, TakeTheirRarerFlags) {
+  const EtcdCluster etcd;
+  for (const std::string& line :
+       Words{"put k 1 --insecure-transport --endpoints " + etcd.endpoint(),
+             "sync --job j --nnodes 1 --rejoin-timeout 1m --retention 1d --master " + etcd.url(),
+             "run --dry-run --job-id j --module m",
+             "run --dry-run --log_line_prefix_template p --shutdown_timeout 5 --monitor_interval 1 "
+             "--start_method spawn --use_env train.py",
+             "run --dry-run --ips 127.0.0.1,127.0.0.2 --start_port 6070 --rank 0 --npus 0 "
+             "train.py"}) {
+    const RunResult result = Muster(absl::StrSplit(line, ' '));
+    EXPECT_EQ(result.exit_code, 0) << line << '\n' << result;
+  }
+  const Store store = Connect(etcd.url()).value();
+  const LeaseId lease = store.Get("/muster/v1/jobs/j/state").value().kv.value().lease;
+  EXPECT_EQ(store.TimeToLive(lease).value().lease.ttl, std::chrono::days(1));
+}
+
+TEST(Commands, DoNotTakeANewerFormatForAJobThatIsNotRunning) {
+  const EtcdCluster etcd;
+  const std::string version_2("\155\165\002\123\265\070\146\172", 8);
+  ASSERT_TRUE(Connect(etcd.url())->Put("/muster/v1/jobs/j/state", version_2).ok());
+  for (const char* command : {"stop", "restart"}) {
+    EXPECT_THAT(Muster({command, "j", "--master", etcd.url()}), Fails(2, "upgrade"));
+  }
 }
 
 }  // namespace
