@@ -52,7 +52,8 @@ struct MasterOptions {
   Duration last_call{10'000};
   // A node that has been silent for this long is dead.
   std::chrono::seconds heartbeat_ttl{10};
-  // How long a live member's place is held for it after its round has ended.
+  // How long a live member's place is held for it after its round has ended. An outage of the
+  // store does not count.
   Duration rejoin_timeout{60'000};
   int max_restarts = 3;  // See ReportFailure.
   // How long the job's record outlives the job; three heartbeat TTLs at least. Set for each run.
@@ -61,6 +62,9 @@ struct MasterOptions {
   std::string address{};     // For kAddress: this node's IP address, with or without a port.
   bool hosts_store = false;  // This node runs the embedded master.
   std::vector<std::string> expected{};  // The nodes' names, if known. Used to name absentees.
+  // When the node was started, if that was before Create. A run that has ended since is its own:
+  // SyncPeers says IsJobEnded, and opens no new one.
+  std::optional<std::chrono::steady_clock::time_point> started{};
 };
 
 // A node of a job. The peers in a round are its members.
@@ -117,7 +121,7 @@ struct Change {
     kRestartRequested,  // By a peer or, if `peer` is empty, an operator.
     kWorkerFailed,      // `peer` called ReportFailure.
     kLeaseLost,         // This node's own. The job may have gone on without it.
-    kStoreReset,        // The store lost the job. SyncPeers forms it anew.
+    kStoreReset,        // The store lost the job. SyncPeers forms it anew, if that is safe.
     kStoreError,        // The store refuses this node, or holds a record that it cannot read.
     kSuperseded,        // A newer node has this one's name. Do not join again.
     kJobEnded,          // Do not join again.
@@ -161,7 +165,8 @@ class Master {
   //   DeadlineExceeded     says who came and who is missing, unless IsUnreachable
   //   InvalidArgument      a rank out of range or asked for twice, or nodes that disagree
   //   ResourceExhausted    the peers' values are too large together
-  //   IsJobEnded           it ended after this node came; after Leave, SyncPeers opens a new run
+  //   IsJobEnded           it ended after this node started; after Leave, SyncPeers opens a new run
+  //   DataLoss             the store has lost the job, which may have ended before that
   //   IsSuperseded         a newer node has this one's name
   //   IsUnreachable        also with no timeout, if the store was never reached
   //   Cancelled            a stop, Leave, or the store was closed
@@ -215,6 +220,7 @@ class Master {
   // Says that this node's work is done, then waits as WaitForChange does. The job completes when
   // all members have said so. From here on, this node's leaving or death does not end the round.
   // After a timeout or a stop it may already count as finished; calling again is safe.
+  // This works on a store that is full too, but the node must then stay until the job has ended.
   absl::StatusOr<Change> Finish(const Round& round, const CallOptions& options = {});
 
   // Wait until all members have made the same call; AllGather returns their values (up to 64 KiB

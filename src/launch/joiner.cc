@@ -1,12 +1,16 @@
 #include "launch/joiner.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "core/log.h"
+#include "core/loop.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "launch/namesake.h"
@@ -18,6 +22,13 @@ namespace {
 
 constexpr Duration kNameLimit{60'000};
 constexpr Duration kKillLimit{10'000};
+constexpr Duration kSparePause{500};
+
+void SleepFor(Duration pause, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, pause, [] { return false; });
+}
 
 }  // namespace
 
@@ -46,11 +57,19 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
   if (!id_socket.ok()) return id_socket.status();
   id_socket_ = *std::move(id_socket);
   node.address = *address;
+<<<<<<< HEAD
   // Its place must outlast the time that its workers may take to stop.
   node.rejoin_timeout =
       std::max(node.rejoin_timeout,
                std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
   return Master::Create(store_, std::move(node));
+=======
+  node.started = node.started.value_or(started_);
+  // Its place must outlast the time that it may take to hear of a change, and to stop its workers.
+  const Duration stopping = std::min<Duration>(options_.grace_period, std::chrono::days(1));
+  node.rejoin_timeout = std::max(node.rejoin_timeout, node.heartbeat_ttl + stopping + kKillLimit);
+  return Master::Create(store, std::move(node));
+>>>>>>> 27769bd (Never run a job again that ended after its node started)
 }
 
 absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
@@ -103,10 +122,33 @@ absl::StatusOr<Round> Joiner::Sync(Master& master, const std::function<void()>& 
                              },
                          .call = {.timeout = options_.join_timeout, .stop = stop_}};
   absl::StatusOr<Round> round;
-  do {
+  std::optional<core::TimePoint> spare_at;  // When it last knew that the job ran without it.
+  while (true) {
     was_spare = false;
     round = master.SyncPeers(sync);
-  } while (absl::IsDeadlineExceeded(round.status()) && !IsUnreachable(round.status()) && was_spare);
+    const absl::Status& error = round.status();
+    if (was_spare) spare_at = std::chrono::steady_clock::now();
+    const bool timed_out = absl::IsDeadlineExceeded(error) && !IsUnreachable(error);
+    if (timed_out && was_spare) continue;
+    const bool store_trouble = IsUnreachable(error) || absl::IsResourceExhausted(error);
+    if (!timed_out && !(store_trouble && spare_at)) break;
+
+    // The wait may have been too short, or the store too far away, for any news.
+    const absl::StatusOr<JobStatus> job = master.GetStatus({.timeout = kBriefCall, .stop = stop_});
+    const auto now = std::chrono::steady_clock::now();
+    if (job.ok() && job->state == JobState::kRunning) spare_at = now;
+    const bool forming = job.ok() ? job->state == JobState::kPending : !IsUnreachable(job.status());
+    if (!spare_at || (forming && !IsUnreachable(error)) ||
+        now > core::Later(*spare_at, options_.outage_limit)) {
+      break;
+    }
+    SleepFor(kSparePause, stop_);
+  }
+  // The launcher says so itself when the job has ended.
+  if (!round.ok() && !IsJobEnded(round.status()) && spare_at && !has_joined_) {
+    core::Log(LogLevel::kWarning, "this node was a spare, and ran no workers");
+  }
+  has_joined_ |= round.ok();
   if (options_.on_progress) options_.on_progress(std::nullopt);
   return round;
 }

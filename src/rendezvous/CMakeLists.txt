@@ -3,6 +3,7 @@ target_sources(muster PRIVATE
   chair.cc
   collectives.cc
   decision.cc
+  ending.cc
   errors.cc
   floor.cc
   job.cc

@@ -7,8 +7,11 @@
 #include "absl/strings/str_cat.h"
 #include "core/connection.h"
 #include "rendezvous/attendance.h"
+#include "rendezvous/ending.h"
+#include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/limits.h"
+#include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
 
 namespace muster::rendezvous {
@@ -17,6 +20,9 @@ namespace {
 constexpr Duration kRetryPause{100};
 constexpr Duration kAttendanceDelay{100};
 constexpr Duration kLongestRush{500};
+constexpr Duration kHoldStep{1'000};
+// A read that took longer may have waited out an outage.
+constexpr Duration kPromptAnswer{2'000};
 // An evaluation looks at every node, so while a large job waits, they are spaced out.
 constexpr int kNodesPerMillisecond = 100;
 // For keys, framing and the timeline's entry.
@@ -46,6 +52,8 @@ Chair::~Chair() {
 void Chair::OnBoard() {
   if (std::exchange(state_seen_, board_.state.revision) != board_.state.revision) {
     since_ = client_.loop().Now();
+    held_ = {};
+    holding_.Cancel();
     attendance_stale_ = true;
   }
   KeepRecordAlive();
@@ -54,6 +62,8 @@ void Chair::OnBoard() {
 
 void Chair::OnFloor(absl::StatusOr<WatchUpdate> update) {
   if (!update.ok()) return Fail(update.status());
+  // The floor stays as it was, since the node has yet to ask how many were on it.
+  if (update->store_reset) return Fail(RecordLostError());
   if (update->snapshot) {
     floor_ = {};
     floor_read_ = client_.loop().Now();
@@ -100,19 +110,24 @@ Decision Chair::DecideAt(const State& state) const {
                  .last_round = last_round_,
                  .last_round_error = last_round_error_,
                  .now = client_.loop().Now(),
-                 .since = since_});
+                 .since = since_,
+                 .held = held_,
+                 .completed = completed_});
 }
 
 void Chair::LoadLastRound() {
   const std::int64_t generation = board_.state.last_sealed;
   Txn read{.then = {Op::Read(KeyRange::Key(RosterKey(generation))),
-                    Op::Read(KeyRange::Key(kAttendanceKey))}};
+                    Op::Read(KeyRange::Key(kAttendanceKey)),
+                    Op::Read(KeyRange::Prefix(kRoundPrefix))}};
   request_ = client_.Commit(
       std::move(read), Delivery::kAtLeastOnce, {},
       [this, generation](const absl::StatusOr<TxnResult>& result) {
         request_.Cancel();
         if (!result.ok()) return Fail(result.status());
         last_round_generation_ = generation;
+        // That also unseats the chair, so a chair's first look is enough.
+        completed_ = WasCompletedByDeleting(board_.state, result->results[2].kvs);
         last_round_.clear();
         last_round_error_ = absl::OkStatus();
         for (const KeyValue& kv : result->results[0].kvs) {
@@ -149,6 +164,24 @@ void Chair::Do(const decision::Wait& wait) {
   // Every waiting node may watch the count, so a large job's is written less often.
   report_ =
       loop.After(kAttendanceDelay + Duration(floor_.members.size()), [this] { WriteAttendance(); });
+}
+
+// A member that cannot reach the store has not heard that its round is over, and may still work. So
+// the time passes in steps, each of which counts only if the store answers at its end.
+void Chair::Do(const decision::Hold& hold) {
+  Do(decision::Wait{});
+  if (holding_) return;
+  const Duration step = std::min(hold.limit - held_, kHoldStep);
+  const core::TimePoint due = client_.loop().Now() + step;
+  holding_ = client_.loop().At(due, [this, step, due] {
+    holding_ = ReadKeys(client_, {CountKeys(kChairKey)}, {},
+                        [this, step, due](const absl::StatusOr<TxnResult>& answer) {
+                          holding_.Cancel();
+                          if (!answer.ok()) return Fail(answer.status());
+                          if (client_.loop().Now() <= due + kPromptAnswer) held_ += step;
+                          Schedule();
+                        });
+  });
 }
 
 void Chair::Do(const decision::Open& open) {
@@ -203,8 +236,15 @@ void Chair::RevokeOldLease() {
   for (const auto& [name, member] : floor_.members) {
     if (member.record.generation < old_lease_until_) return;
   }
-  revocation_ = client_.Revoke(std::exchange(old_lease_, LeaseId::kNone), {},
-                               [](const absl::StatusOr<core::Nothing>&) {});
+  // The marks that keep superseded nodes out may be on it. It then runs out by itself.
+  revocation_ = client_.List(
+      {.range = KeyRange::Prefix(TakenKey(""))}, {},
+      [this,
+       lease = std::exchange(old_lease_, LeaseId::kNone)](const absl::StatusOr<ListResult>& marks) {
+        const auto is_on_it = [lease](const KeyValue& mark) { return mark.lease == lease; };
+        if (!marks.ok() || std::any_of(marks->kvs.begin(), marks->kvs.end(), is_on_it)) return;
+        revocation_ = client_.Revoke(lease, {}, [](const absl::StatusOr<core::Nothing>&) {});
+      });
 }
 
 Refusals Chair::LiveRefusals() const {

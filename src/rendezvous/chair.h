@@ -26,6 +26,7 @@ class Chair {
   ~Chair();
 
   void OnBoard();
+  int nodes() const { return static_cast<int>(floor_.members.size()); }
 
  private:
   void OnFloor(absl::StatusOr<WatchUpdate> update);
@@ -37,6 +38,7 @@ class Chair {
   void Fail(const absl::Status& why);
 
   void Do(const decision::Wait& wait);
+  void Do(const decision::Hold& hold);
   void Do(const decision::Open& open);
   void Do(const decision::Refuse& refuse);
   void Do(const decision::Seal& seal);
@@ -62,6 +64,8 @@ class Chair {
   core::TimePoint floor_read_;
   Revision state_seen_ = -1;
   core::TimePoint since_;
+  Duration held_{};
+  bool completed_ = false;
   std::int64_t last_round_generation_ = -1;
   RanksByName last_round_;
   absl::Status last_round_error_;
@@ -79,6 +83,7 @@ class Chair {
   core::Pending watch_;
   core::Pending evaluation_;
   core::Pending alarm_;
+  core::Pending holding_;
   core::Pending request_;
   core::Pending report_;
   core::Pending keep_alive_;

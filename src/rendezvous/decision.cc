@@ -142,7 +142,7 @@ std::optional<Cause> CheckSeats(const Scene& scene, const std::set<int>& finishe
 Decision WhileSealed(const Scene& scene) {
   const State& state = scene.state;
   const std::set<int> finished = FinishedRanks(scene);
-  if (std::ssize(finished) == state.seats.size()) {
+  if (scene.completed || std::ssize(finished) == state.seats.size()) {
     return decision::End{Phase::kCompleted, {.kind = Kind::kEnded}};
   }
   Members members;
@@ -183,6 +183,42 @@ void KeepBest(const Scene& scene, Members& newcomers, std::size_t room) {
   newcomers.resize(room);
 }
 
+// After the store has lost a job, its nodes may form it anew only if it cannot have ended: one of
+// them is sure of that, or all are back without whom it could not have gone on.
+std::optional<Decision> CheckLostJob(const Scene& scene, const Members& applicants) {
+  using Doubt = LostJob::Doubt;
+  if (scene.state.last_sealed != 0) return std::nullopt;
+  LostJob known{.doubt = Doubt::kFrozen};  // The latest round, and the least doubt.
+  for (const Member* applicant : applicants) {
+    const LostJob& lost = applicant->record.lost;
+    known.doubt = std::min(known.doubt, lost.doubt);
+    known.spares = std::max(known.spares, lost.spares);
+    if (lost.generation <= known.generation) continue;
+    known.generation = lost.generation;
+    known.size = lost.size;
+  }
+  // A node that hosts the store went down with it.
+  const auto members_back = std::count_if(applicants.begin(), applicants.end(), [&](auto* node) {
+    return node->record.lost.generation == known.generation || node->record.hosts_store;
+  });
+  const Duration ttl = scene.options.heartbeat_ttl;
+  if (known.doubt == Doubt::kNone) {
+    // An absent member may work on until its lease would have run out.
+    if (members_back >= known.size || scene.held >= ttl) return std::nullopt;
+    return decision::Hold{ttl};
+  }
+  const auto spares_away = known.spares - (std::ssize(applicants) - members_back);
+  if (known.size > 0 && members_back >= known.size && spares_away < scene.options.min_peers) {
+    return std::nullopt;
+  }
+  const Duration limit = known.doubt == Doubt::kFrozen ? ttl : scene.options.rejoin_timeout;
+  if (scene.held < limit) return decision::Hold{limit};
+  return decision::Refuse{
+      absl::DataLossError("the store has lost the job, and none of the nodes that came back can "
+                          "tell whether it had ended; to run it anew, start them again"),
+      applicants};
+}
+
 Decision WhileOpen(const Scene& scene) {
   const State& state = scene.state;
   const Members applicants = Applicants(state, scene.refusals, scene.floor);
@@ -195,8 +231,8 @@ Decision WhileOpen(const Scene& scene) {
   if (!scene.floor.damaged.empty() && !under_way && !AwaitsMember(scene)) {
     return decision::Refuse{scene.floor.damaged.begin()->second, applicants};
   }
-  const core::TimePoint held_until = core::Later(scene.since, scene.options.rejoin_timeout);
-  if (scene.now < held_until && AwaitsMember(scene)) return decision::Wait{held_until};
+  const Duration rejoin_timeout = scene.options.rejoin_timeout;
+  if (scene.held < rejoin_timeout && AwaitsMember(scene)) return decision::Hold{rejoin_timeout};
 
   Members chosen;
   Members newcomers;
@@ -227,6 +263,7 @@ Decision WhileOpen(const Scene& scene) {
   const Settings& settings = applicants.front()->record.settings;
   const int count = static_cast<int>(chosen.size() + newcomers.size());
   if (count < settings.min_peers) return decision::Wait{};
+  if (auto objection = CheckLostJob(scene, applicants)) return *std::move(objection);
   const core::TimePoint end = LastCallEnds(scene, newcomers, under_way);
   if (count < settings.max_peers && scene.now < end) return decision::Wait{end};
 
@@ -234,12 +271,16 @@ Decision WhileOpen(const Scene& scene) {
   chosen.insert(chosen.end(), newcomers.begin(), newcomers.end());
   const bool new_retention =
       !under_way && scene.options.retention.count() != state.retention_seconds;
+  int carried = 0;  // Over from a record that the store has lost.
+  for (const Member* member : chosen) {
+    carried = std::max(carried, std::min(member->record.lost.restarts, state.max_restarts));
+  }
   // With other settings it is another job under the same id, and inherits nothing.
   if (settings != state.settings)
-    return decision::Seal{AssignRanks(chosen, settings.order, {}), 0, new_retention};
+    return decision::Seal{AssignRanks(chosen, settings.order, {}), carried, new_retention};
   // The failures that spent the budget go with the old retention.
   return decision::Seal{AssignRanks(chosen, settings.order, scene.last_round),
-                        new_retention ? 0 : restarts, new_retention};
+                        new_retention ? 0 : std::max(restarts, carried), new_retention};
 }
 
 }  // namespace

@@ -21,13 +21,19 @@ struct Scene {
   const RanksByName& last_round;  // The roster of state.last_sealed.
   absl::Status last_round_error;  // Why it could not be read.
   core::TimePoint now;
-  core::TimePoint since;  // When this chair first saw this state.
+  core::TimePoint since;   // When this chair first saw this state.
+  Duration held{};         // How long it has followed a Hold in this state.
+  bool completed = false;  // The round was completed on a full store.
 };
 
 namespace decision {
 
 struct Wait {
   core::TimePoint until = core::TimePoint::max();
+};
+// Waits for nodes that may come back. Only time in which the store answers counts.
+struct Hold {
+  Duration limit{};
 };
 struct Open {
   std::int64_t run = 0;
@@ -52,8 +58,8 @@ struct End {
 
 }  // namespace decision
 
-using Decision = std::variant<decision::Wait, decision::Open, decision::Refuse, decision::Seal,
-                              decision::Reopen, decision::End>;
+using Decision = std::variant<decision::Wait, decision::Hold, decision::Open, decision::Refuse,
+                              decision::Seal, decision::Reopen, decision::End>;
 
 Decision Decide(const Scene& scene);
 

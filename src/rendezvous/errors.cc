@@ -31,6 +31,10 @@ absl::Status JobEndedError(std::string_view how) {
   return core::WithMark(absl::FailedPreconditionError(core::ToAbsl(how)), kJobEnded);
 }
 
+absl::Status RecordLostError() {
+  return core::StoreResetError("the store was reset, or the job's record was deleted");
+}
+
 absl::Status SupersededError(std::string_view name) {
   return core::WithMark(absl::AlreadyExistsError("a newer node has taken the name " + Show(name)),
                         kSuperseded);

@@ -10,6 +10,7 @@ namespace muster::rendezvous {
 
 absl::Status RoundOverError(std::int64_t generation, std::string_view why);
 absl::Status JobEndedError(std::string_view how);
+absl::Status RecordLostError();
 absl::Status SupersededError(std::string_view name);
 
 }  // namespace muster::rendezvous

@@ -9,6 +9,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rendezvous/decision.h"
+#include "rendezvous/ending.h"
 #include "rendezvous/floor.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/names.h"
@@ -33,6 +34,7 @@ struct Record {
   std::optional<Note> note;
   std::optional<WorkerFailure> first_failure;
   std::optional<WorkerFailure> last_failure;
+  std::vector<KeyValue> round_keys;
 };
 
 template <class T, class Place>
@@ -57,6 +59,7 @@ absl::Status Add(const core::Client& client, const KeyValue& kv, Record& record)
   if (kv.key == kStateKey || kv.key == RunEndKey(run)) {
     return DecodeInto<State>(client, kv, record.state);
   }
+  if (kv.key.starts_with(kRoundPrefix)) record.round_keys.push_back(kv);
   if (kv.key == kNoteKey) return DecodeInto<Note>(client, kv, record.note);
   if (kv.key == FirstFailureKey(run)) {
     return DecodeInto<WorkerFailure>(client, kv, record.first_failure);
@@ -87,7 +90,7 @@ void ReadRecord(core::Pending& step, const core::Client& client, const Budget& b
                    Op::Read(KeyRange::Prefix(kFloorPrefix)), Op::Read(KeyRange::Prefix(kLogPrefix)),
                    Op::Read(KeyRange::Key(FirstFailureKey(state.run))),
                    Op::Read(KeyRange::Key(LastFailureKey(state.run))),
-                   Op::Read(KeyRange::Key(kNoteKey))},
+                   Op::Read(KeyRange::Key(kNoteKey)), Op::Read(KeyRange::Prefix(kRoundPrefix))},
           .otherwise = {Op::Read(KeyRange::Key(kStateKey))}};
   step = client.Commit(
       std::move(txn), Delivery::kAtLeastOnce, budget.Rest(),
@@ -128,12 +131,15 @@ const Member* FindSeated(const Record& record, int rank) {
   return same ? member : nullptr;
 }
 
-JobState StateOf(const State& state, bool anyone_alive, std::int64_t finished) {
+JobState StateOf(const State& state, bool anyone_alive, std::int64_t finished,
+                 const std::vector<KeyValue>& round_keys) {
   if (state.phase == Phase::kOpen) return JobState::kPending;
   if (state.phase == Phase::kFailed) return JobState::kFailed;
   // The last to finish may have died before it could write the end.
-  if (state.phase == Phase::kCompleted || finished >= state.seats.size())
+  if (state.phase == Phase::kCompleted || finished >= state.seats.size() ||
+      WasCompletedByDeleting(state, round_keys)) {
     return JobState::kCompleted;
+  }
   return anyone_alive ? JobState::kRunning : JobState::kPending;
 }
 
@@ -147,6 +153,8 @@ JobStatus StatusOf(std::string job, Record record) {
                    .max_peers = state.settings.max_peers,
                    .first_failure = std::move(record.first_failure),
                    .last_failure = std::move(record.last_failure)};
+  // The failures that spent the restarts may have gone with a store that was wiped.
+  if (!status.first_failure && state.restarts > 0) status.first_failure = status.last_failure;
   bool anyone_alive = false;
   for (int rank = 0; rank < std::ssize(record.roster.peers); ++rank) {
     const bool alive = FindSeated(record, rank) != nullptr;
@@ -165,7 +173,7 @@ JobStatus StatusOf(std::string job, Record record) {
             [](const LogEntry& a, const LogEntry& b) { return a.sequence < b.sequence; });
   for (LogEntry& entry : record.log) status.events.push_back(std::move(entry.event));
 
-  status.state = StateOf(state, anyone_alive, std::ssize(record.floor.finished));
+  status.state = StateOf(state, anyone_alive, std::ssize(record.floor.finished), record.round_keys);
   if (state.ended()) {
     status.message = state.cause.detail;
   } else if (state.phase == Phase::kOpen) {
@@ -203,7 +211,7 @@ class StatusWatch {
   StatusWatch(const core::Client& client, std::string job, Handler handler)
       : client_(client.Persistent()), job_(std::move(job)), handler_(std::move(handler)) {
     const std::array ranges = {KeyRange::Key(kStateKey), KeyRange::Prefix(kFloorPrefix),
-                               KeyRange::Key(kNoteKey)};
+                               KeyRange::Key(kNoteKey), KeyRange::Key(kRoundUnfinishedKey)};
     for (const KeyRange& range : ranges) {
       watches_.push_back(
           client_.Watch(range, std::nullopt, [this](const absl::StatusOr<WatchUpdate>& update) {
@@ -264,7 +272,7 @@ class Operator {
     step_ = ReadKeys(
         client_,
         {Op::Read(KeyRange::Key(kStateKey)), CountKeys(kMembersPrefix),
-         Op::Read(KeyRange::Prefix(kFinishedPrefix))},
+         Op::Read(KeyRange::Prefix(kFinishedPrefix)), Op::Read(KeyRange::Prefix(kRoundPrefix))},
         budget_.Rest(), [this](const absl::StatusOr<TxnResult>& found) {
           if (!found.ok()) return Finish(found.status());
           const std::vector<OpResult>& reads = found->results;
@@ -279,7 +287,7 @@ class Operator {
           const auto finished = std::count_if(
               reads[2].kvs.begin(), reads[2].kvs.end(),
               [&](const KeyValue& kv) { return IsFinishedMark(kv, state->seats.size()); });
-          const JobState shown = StateOf(*state, reads[1].count > 0, finished);
+          const JobState shown = StateOf(*state, reads[1].count > 0, finished, reads[3].kvs);
           intervention_ == Intervention::kStop ? Stop(*state, shown) : Restart(*state, shown);
         });
   }

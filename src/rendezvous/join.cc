@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "rendezvous/ending.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/shortfall.h"
@@ -75,6 +76,8 @@ void Join::OnNews() {
 void Join::StartOver() {
   if (closing_) return;
   applied_ = ask_again_ = false;
+  stale_state_ = 0;
+  mark_lease_ = LeaseId::kNone;
   seat_ = nullptr;
   states_.clear();
   request_ = node_.client_.loop().After(kStartOverPause, [this] {
@@ -86,14 +89,10 @@ void Join::StartOver() {
 void Join::Advance() {
   if (request_ || seat_ != nullptr || !presence().ready()) return;
   if (ask_again_) return ApplyUnseen();
+  if (node_.run_ == 0) ChooseRun();
+  if (node_.run_ == 0) return;
   const Board& board = presence().board();
   const Presence::Entry& entry = presence().entry();
-  // A node that asked unseen must not take the end of its own run for the start of the next.
-  if (applied_ && board.state.ended() && board.state.revision > entry.revision &&
-      node_.run_ended_.ok()) {
-    node_.run_ = board.state.run;
-    node_.FollowRun(board.state);
-  }
   const bool outdated = board.state.next_generation() > entry.generation;
   if (applied_ && outdated && !passed_over_) {
     const auto sealed = std::find_if(states_.begin(), states_.end(), [&](const State& state) {
@@ -116,6 +115,59 @@ void Join::Advance() {
   if (!applied_ || outdated) Apply(entry.revision, LeaseId::kNone);
 }
 
+void Join::ChooseRun() {
+  const State& state = presence().board().state;
+  if (state.phase == Phase::kOpen) return TakeRun(state.run);
+  if (state.ended() && state.cause.detail == kEndRecordedLate) return TakeRun(state.next_run());
+  // It asked unseen before this state was written.
+  if (applied_ && state.revision > presence().entry().revision) return TakeRun(state.run);
+  if (state.revision == stale_state_) return;
+  if (state.ended()) {
+    request_ = EndedAfter(node_.persistent_, state, node_.start_,
+                          [this, run = state.run](const absl::StatusOr<bool>& own) {
+                            request_.Cancel();
+                            if (!own.ok()) return presence().Break(own.status());
+                            TakeRun(*own ? run : run + 1);
+                            node_.OnNews();
+                          });
+    return;
+  }
+  request_ = ReadCompletion(node_.persistent_,
+                            [this, seen = state.revision](const absl::StatusOr<Completion>& found) {
+                              request_.Cancel();
+                              if (!found.ok()) return presence().Break(found.status());
+                              if (found->state.revision != seen) {
+                                stale_state_ = seen;
+                              } else if (found->unrecorded) {
+                                return RecordEndOf(found->state);
+                              } else {
+                                TakeRun(found->state.run);
+                              }
+                              node_.OnNews();
+                            });
+}
+
+// If the last node to finish is alive and the store has room, that node does this in a moment.
+void Join::RecordEndOf(const State& sealed) {
+  request_ = node_.client_.loop().After(kAfterword, [this, sealed] {
+    const Cause cause{.kind = Cause::Kind::kEnded, .detail = std::string(kEndRecordedLate)};
+    request_ = node_.persistent_.Commit(
+        End(sealed, Phase::kCompleted, cause), Delivery::kAtLeastOnce, {},
+        [this, seen = sealed.revision](const absl::StatusOr<TxnResult>& result) {
+          request_.Cancel();
+          if (!result.ok()) return presence().Break(result.status());
+          stale_state_ = seen;
+          node_.OnNews();
+        },
+        "Update of");
+  });
+}
+
+void Join::TakeRun(std::int64_t run) {
+  node_.run_ = run;
+  node_.FollowRun(presence().board().state);
+}
+
 MemberRecord Join::RecordFor(std::int64_t run, std::int64_t generation) const {
   const MasterOptions& master = node_.options_;
   return {.incarnation = node_.incarnation_,
@@ -127,14 +179,17 @@ MemberRecord Join::RecordFor(std::int64_t run, std::int64_t generation) const {
           .rank = options_.rank,
           .hosts_store = master.hosts_store,
           .address = master.address,
-          .value = options_.value};
+          .value = options_.value,
+          .has_working_key = true,
+          .lost = node_.lost_};
 }
 
 // The guard on the record's own revision lets it apply once at most, however late a copy arrives.
 Txn Join::PutRecord(const std::string& value, Revision expected) const {
   const std::string key = MemberKey(node_.options_.name);
   Txn txn{.when = {Condition::ModifiedAt(key, expected)},
-          .then = {Op::Put(key, value, presence().lease())},
+          .then = {Op::Put(key, value, presence().lease()),
+                   Op::Put(WorkingKey(node_.options_.name), "", presence().lease())},
           .otherwise = {Op::Read(KeyRange::Key(key))}};
   // One ticket lasts for the lease, which keeps a whole job's rejoining cheap.
   if (presence().entry().ticket == 0) {
@@ -195,14 +250,27 @@ void Join::Apply(Revision expected, LeaseId evicted) {
   Txn txn = PutRecord(value, expected);
   txn.otherwise.insert(txn.otherwise.begin() + 1, Op::Read(KeyRange::Key(taken)));
   // A node that takes a name leaves a mark, so that the older stays out when the newer has gone.
-  const LeaseId job_lease = presence().board().state.lease;
+  // It needs a lease of its own if the job has none yet, or may be about to get another.
+  const State& state = presence().board().state;
+  const bool lasting = state.retention_seconds == node_.options_.retention.count();
+  const LeaseId mark_lease = lasting && state.lease != LeaseId::kNone ? state.lease : mark_lease_;
   if (node_.held_name_at_ != 0) {
     txn.when.push_back({.range = KeyRange::Key(taken),
                         .field = Condition::Field::kModRevision,
                         .relation = Condition::Relation::kLess,
                         .number = node_.held_name_at_ + 1});
-  } else if (evicted != LeaseId::kNone && job_lease != LeaseId::kNone) {
-    txn.then.insert(txn.then.begin(), Op::Put(taken, "", job_lease));
+  } else if (evicted != LeaseId::kNone && mark_lease != LeaseId::kNone) {
+    txn.then.insert(txn.then.begin(), Op::Put(taken, "", mark_lease));
+  } else if (evicted != LeaseId::kNone) {
+    request_ = node_.persistent_.Grant(
+        {.ttl = node_.options_.retention}, {},
+        [this, expected, evicted](const absl::StatusOr<core::GrantedLease>& granted) {
+          request_.Cancel();
+          if (!granted.ok()) return presence().Break(granted.status());
+          mark_lease_ = granted->lease.id;
+          Apply(expected, evicted);
+        });
+    return;
   }
   request_ = in_crowd_.Commit(
       std::move(txn), Delivery::kAtLeastOnce, {},
@@ -319,8 +387,7 @@ void Join::Confirm(const std::shared_ptr<const KeyValue>& kv, const Roster& rost
                               }
                               // A node that asked unseen may have first seen the job when this run
                               // was over.
-                              node_.run_ = entry.run;
-                              node_.FollowRun(presence().board().state);
+                              TakeRun(entry.run);
                               Sit({.lineage = node_.lineage_,
                                    .run = entry.run,
                                    .generation = entry.generation,
@@ -382,7 +449,6 @@ void Join::Abandon(const absl::Status& why) { Finish(why); }
 void Join::Withdraw(const absl::Status& why, Duration limit) {
   node_.EndRound({.reason = Change::Reason::kPeerLeft, .message = "this node withdrew"});
   const LeaseId lease = node_.Depart();
-  if (node_.run_ended_.ok()) node_.run_ = 0;
   if (lease == LeaseId::kNone) return Finish(why);
   request_ = node_.persistent_.Revoke(
       lease, {.timeout = limit},

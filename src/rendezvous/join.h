@@ -22,7 +22,7 @@ class Join {
   ~Join();
 
   // Its record is in the store, and it has no seat yet.
-  bool waiting() const { return applied_ && seat_ == nullptr && !closing_; }
+  bool waiting() const { return applied_ && node_.run_ != 0 && seat_ == nullptr && !closing_; }
 
   void OnNews();
   // The node has lost its lease, and needs another.
@@ -36,6 +36,10 @@ class Join {
   Presence& presence() const { return *node_.presence_; }
 
   void Advance();
+  // Decides whether the run on the board is this node's, or the next. It may take requests.
+  void ChooseRun();
+  void RecordEndOf(const State& sealed);
+  void TakeRun(std::int64_t run);
   MemberRecord RecordFor(std::int64_t run, std::int64_t generation) const;
   Txn PutRecord(const std::string& value, Revision expected) const;
   // Whether an attempt whose reply was lost put `kv` there.
@@ -66,7 +70,9 @@ class Join {
   bool passed_over_ = false;  // The round that the record asks for was sealed without it.
   bool ask_again_ = false;    // ApplyUnseen's reply could not be used.
   bool closing_ = false;
-  std::vector<State> states_;  // Those seen since the record was sent, in order.
+  Revision stale_state_ = 0;  // The store has moved on from this state, and the board will follow.
+  LeaseId mark_lease_ = LeaseId::kNone;  // For the mark on a name that it takes.
+  std::vector<State> states_;            // Those seen since the record was sent, in order.
   std::shared_ptr<Seat> seat_;
   std::optional<ProgressFeed> progress_;
 

@@ -33,6 +33,8 @@ std::string MemberKey(std::string_view name) { return std::string(kMembersPrefix
 
 std::string TakenKey(std::string_view name) { return "taken/" + Escape(name); }
 
+std::string WorkingKey(std::string_view name) { return std::string(kWorkingPrefix) + Escape(name); }
+
 std::string FinishedKey(int rank) { return std::string(kFinishedPrefix) + std::to_string(rank); }
 
 std::string LogKey(std::int64_t sequence) {

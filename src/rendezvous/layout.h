@@ -29,6 +29,11 @@ inline constexpr std::string_view kAttendanceKey = "attendance";
 inline constexpr std::string_view kNoteKey = "note";
 inline constexpr std::string_view kLogPrefix = "log/";
 inline constexpr std::string_view kRunsPrefix = "outcome/";
+// A full store takes deletes but no puts, so these keys are put beforehand, to be deleted then.
+inline constexpr std::string_view kWorkingPrefix = "x/working/";
+inline constexpr std::string_view kRoundPrefix = "x/round/";
+inline constexpr std::string_view kRoundSealedKey = "x/round/sealed";
+inline constexpr std::string_view kRoundUnfinishedKey = "x/round/unfinished";
 static_assert(kRunsPrefix < kRostersPrefix,
               "every node is sent what lies between that and the board");
 
@@ -41,6 +46,7 @@ core::Client InJob(const core::Client& client, std::string_view job);
 
 std::string MemberKey(std::string_view name);
 std::string TakenKey(std::string_view name);
+std::string WorkingKey(std::string_view name);
 std::string FinishedKey(int rank);
 std::string LogKey(std::int64_t sequence);
 // These two sort by generation.

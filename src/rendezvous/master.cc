@@ -1,6 +1,7 @@
 // The blocking face of a Node.
 #include "muster/master.h"
 
+#include <chrono>
 #include <utility>
 
 #include "core/access.h"
@@ -23,7 +24,10 @@ class Master::Impl {
  public:
   Impl(Store store, MasterOptions options) : store(std::move(store)) {
     const core::Client& client = core::Access::ClientOf(this->store);
-    loop().Run([&] { node = std::make_unique<rendezvous::Node>(client, std::move(options)); });
+    loop().Run([&] {
+      node = std::make_unique<rendezvous::Node>(client, std::move(options),
+                                                std::chrono::system_clock::now());
+    });
   }
 
   void Shutdown() { node.reset(); }

@@ -1,6 +1,7 @@
 // A Master as seen from the loop: what lasts from one round, and one lease, to the next.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -8,6 +9,7 @@
 #include "core/client.h"
 #include "core/listeners.h"
 #include "muster/master.h"
+#include "rendezvous/ending.h"
 #include "rendezvous/presence.h"
 #include "rendezvous/seat.h"
 
@@ -25,7 +27,8 @@ struct PackedRound {
 class Node final : private Presence::Observer {
  public:
   // `options` has been through Normalize.
-  Node(const core::Client& client, MasterOptions options);
+  Node(const core::Client& client, MasterOptions options,
+       std::chrono::system_clock::time_point wall_now);
   ~Node() override;
 
   const core::Client& client() const { return client_; }
@@ -58,11 +61,15 @@ class Node final : private Presence::Observer {
   void OnNews() override;
   void OnLeaseState(Session::State state) override;
   void OnLeaseDeadline(core::TimePoint at) override { renewals_.Notify(lease_deadline_ = at); }
+  void OnCompletedUnrecorded(const State& sealed, const absl::Status& full) override;
   void OnBroken(const absl::Status& why) override;
 
   void Attend(const core::Client& in_crowd, const CallOptions& grant, bool wants_rosters);
   // Stops the heartbeats, and returns the lease that is left to revoke.
-  LeaseId Depart();
+  LeaseId Depart(bool store_reset = false);
+  // What this node could say of its job, if the record that it last saw turned out to be lost.
+  LostJob Recall(bool store_reset) const;
+  void WatchForFreeze();
   void FollowRun(const State& state);
   void TakeSeat(const std::shared_ptr<Seat>& seat);
   // The seat of a round that is still running, or null.
@@ -83,12 +90,19 @@ class Node final : private Presence::Observer {
   std::int64_t member_of_ = 0;  // The last round held with the present lease.
 
   std::uint64_t lineage_ = 0;
-  std::int64_t run_ = 0;  // The one that this node came to. 0: none.
+  StartTime start_;
+  bool left_ = false;     // Its next Sync counts as a new start.
+  std::int64_t run_ = 0;  // The one that this node came to. 0: a Join has yet to choose it.
   absl::Status run_ended_;
   absl::Status superseded_;
   bool has_held_name_ = false;
   Revision held_name_at_ = 0;  // Of its latest record. 0: none, or it has left since.
   Incarnation replaces_ = 0;
+
+  LostJob lost_;     // For its records, until it has a round again.
+  LostJob if_lost_;  // What Recall said when its last lease ended.
+  bool was_frozen_ = false;
+  core::Pending freeze_watch_;
 
   Session::State lease_state_ = Session::State::kLost;
   core::Listeners<Session::State> lease_listeners_;

@@ -6,6 +6,7 @@
 
 #include "core/keys.h"
 #include "core/status.h"
+#include "rendezvous/ending.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/transitions.h"
@@ -18,10 +19,6 @@ namespace {
 constexpr double kClaimStepMillis = 50;
 constexpr Duration kFoundingTime{1'000};
 constexpr Duration kDiagnosisLimit{1'000};
-
-absl::Status RecordLostError() {
-  return core::StoreResetError("the store was reset, or the job's record was deleted");
-}
 
 bool IsCopy(const Refusal& refusal, const KeyValue& stored) {
   for (int i = 0; i < refusal.records.size(); ++i) {
@@ -159,14 +156,32 @@ void Presence::Claim() {
   Txn txn{.when = {Condition::Absent(kChairKey)}, .then = {TakeChair(options_.name, lease_)}};
   claim_ = client_.Commit(std::move(txn), Delivery::kAtLeastOnce, {},
                           [this](const absl::StatusOr<TxnResult>& result) {
+                            if (IsStoreFull(result.status()))
+                              return OnClaimRefused(result.status());
                             if (!result.ok()) Break(result.status());
                           });
+}
+
+// A round can run to its end without a chair.
+void Presence::OnClaimRefused(const absl::Status& full) {
+  claim_ = ReadCompletion(client_, [this, full](const absl::StatusOr<Completion>& found) {
+    if (!found.ok()) return Break(found.status());
+    if (found->unrecorded || found->state.phase == Phase::kOpen) return Break(full);
+    claim_ = client_.loop().After(kFullStorePause, [this] { Claim(); });
+  });
 }
 
 void Presence::Break(const absl::Status& why) {
   if (ending_) return;
   heartbeat_.Cancel();
   claim_.Cancel();
+  if (IsStoreFull(why)) {
+    ending_ = ReadCompletion(client_, [this, why](const absl::StatusOr<Completion>& found) {
+      if (found.ok() && found->unrecorded) observer_.OnCompletedUnrecorded(found->state, why);
+      observer_.OnBroken(why);
+    });
+    return;
+  }
   if (!IsLeaseLost(why)) {
     watch_.reset();
     ending_ = client_.loop().Soon([this, why] { observer_.OnBroken(why); });

@@ -23,6 +23,8 @@ class Presence {
     virtual void OnNews() = 0;
     virtual void OnLeaseState(Session::State state) = 0;
     virtual void OnLeaseDeadline(core::TimePoint deadline) = 0;
+    // The run of `sealed` has completed, but the store is too full to say so. OnBroken follows.
+    virtual void OnCompletedUnrecorded(const State& sealed, const absl::Status& full) = 0;
     // The last call, which may. IsLeaseLost, IsStoreReset, IsSuperseded or a permanent error.
     virtual void OnBroken(const absl::Status& why) = 0;
   };
@@ -51,6 +53,8 @@ class Presence {
   LeaseId lease() const { return lease_; }
   const Board& board() const { return board_; }
   const Entry& entry() const { return entry_; }
+  // How many nodes hold a lease, if this one is the chair. Else 0.
+  int nodes() const { return chair_ ? chair_->nodes() : 0; }
   void set_entry(const Entry& entry) { entry_ = entry; }
 
   // With board_follows: the lease has come and the watch stands, so a read would now miss nothing.
@@ -73,6 +77,7 @@ class Presence {
   bool Adopt(Board board, const absl::Status& status);
   void SeeToChair();
   void Claim();
+  void OnClaimRefused(const absl::Status& full);
   absl::Status Diagnose(const absl::Status& lost, std::uint64_t lineage,
                         const TxnResult& found) const;
 

@@ -22,6 +22,7 @@ class ProgressFeed {
  private:
   void Start();
   void Take(const KeyValue& kv);
+  void CountInChairsPlace(const Board& board);
 
   core::Client client_;
   const MasterOptions& options_;
@@ -33,6 +34,7 @@ class ProgressFeed {
   Revision attendance_revision_ = 0;
   std::optional<Progress> reported_;
   core::Pending watch_;
+  core::Pending count_;
 };
 
 }  // namespace muster::rendezvous

@@ -106,6 +106,13 @@ void Read(Reader& in, MemberRecord& record) {
   record.address = in.Text(kAddressBytes);
   record.value = in.Text(kMaxValueBytes);
   in.Require(record.settings.min_peers > 0, "it asks for a job of no nodes");
+  if (in.AtEnd()) return;
+  record.has_working_key = in.Flag();
+  record.lost.doubt = in.Choice(LostJob::Doubt::kFrozen);
+  record.lost.generation = in.Number();
+  record.lost.size = in.Int(kMaxPeers);
+  record.lost.spares = in.Int();
+  record.lost.restarts = in.Int();
 }
 
 void Read(Reader& in, Roster& roster) {
@@ -145,6 +152,7 @@ void Read(Reader& in, Attendance& attendance) {
   progress.missing = in.Texts(kMaxListedNames, kMaxNameBytes);
   progress.missing_count = in.Int();
   progress.gone = in.Texts(kMaxListedNames, kMaxNameBytes);
+  attendance.by_stand_in = !in.AtEnd() && in.Flag();
 }
 
 void Read(Reader& in, LogEntry& entry) {
@@ -201,7 +209,10 @@ std::string Encode(const MemberRecord& record) {
   out.Number(record.run).Number(record.generation).Number(record.member_of);
   Write(out, record.settings);
   out.Number(record.rank.value_or(-1) + 1).Number(record.hosts_store ? 1 : 0);
-  return out.Text(record.address).Text(record.value).Frame(kKind<MemberRecord>);
+  out.Text(record.address).Text(record.value).Number(record.has_working_key ? 1 : 0);
+  const LostJob& lost = record.lost;
+  out.Number(static_cast<int>(lost.doubt)).Number(lost.generation).Number(lost.size);
+  return out.Number(lost.spares).Number(lost.restarts).Frame(kKind<MemberRecord>);
 }
 
 std::string Encode(const Roster& roster) {
@@ -230,7 +241,7 @@ std::string Encode(const Attendance& attendance) {
   out.Number(attendance.generation).Number(progress.present);
   out.Number(progress.min_peers).Number(progress.max_peers).Texts(progress.names);
   out.Texts(progress.missing).Number(progress.missing_count).Texts(progress.gone);
-  return out.Frame(kKind<Attendance>);
+  return out.Number(attendance.by_stand_in ? 1 : 0).Frame(kKind<Attendance>);
 }
 
 std::string Encode(const LogEntry& entry) {

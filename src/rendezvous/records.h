@@ -88,6 +88,23 @@ struct RunId {
   std::int64_t run = 0;  // 0: none.
 };
 
+// What a node knows of its job after the store has lost the job's record.
+struct LostJob {
+  // Why the job may have ended without this node's hearing of it.
+  enum class Doubt {
+    kNone,
+    kCutOff,  // It was out of touch with the store, or the job had no more need of it.
+    kFrozen,  // It did not run for as long as its lease.
+  };
+
+  Doubt doubt = Doubt::kNone;
+  // The round that it was a member of, if any.
+  std::int64_t generation = 0;
+  int size = 0;
+  int spares = 0;  // Beside that round. Only its chair knows.
+  int restarts = 0;
+};
+
 // A node's request for a place in one generation.
 struct MemberRecord {
   Incarnation incarnation = 0;
@@ -100,6 +117,8 @@ struct MemberRecord {
   bool hosts_store = false;
   std::string address{};  // 16 bytes that sort by IP address, or none.
   std::string value{};
+  bool has_working_key = false;  // It was put with this record.
+  LostJob lost{};
 };
 
 struct Roster {
@@ -118,6 +137,7 @@ using Refusals = std::vector<Refusal>;
 struct Attendance {
   std::int64_t generation = 0;
   Progress progress{};
+  bool by_stand_in = false;  // A waiting node counted, because the chair did not.
 };
 
 struct LogEntry {

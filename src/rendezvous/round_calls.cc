@@ -1,13 +1,17 @@
 #include "rendezvous/round_calls.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/await.h"
 #include "core/retry.h"
 #include "core/status.h"
+#include "rendezvous/ending.h"
+#include "rendezvous/floor.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
 
@@ -54,6 +58,21 @@ Cause CauseBy(const Seat& seat, Cause::Kind kind, std::string detail) {
   return {.kind = kind, .peer = seat.name, .detail = std::move(detail), .token = seat.incarnation};
 }
 
+// Fails with `full` if the round is over, or if a release sealed it that put no keys to delete.
+core::Pending CompleteOnFullStore(const SeatPtr& seat, const absl::Status& full,
+                                  const CallOptions& call, Acknowledge done) {
+  Txn txn = CompleteByDeleting(seat->sealed);
+  txn.when.push_back(Condition::ModifiedAt(MemberKey(seat->name), seat->joined));
+  return seat->client.Commit(
+      std::move(txn), Delivery::kAtLeastOnce, call,
+      [full, done = std::move(done)](const absl::StatusOr<TxnResult>& result) mutable {
+        if (!result.ok()) return std::move(done)(result.status());
+        if (!result->succeeded) return std::move(done)(full);
+        std::move(done)(core::Nothing{});
+      },
+      "Update of");
+}
+
 core::Pending EndJob(const SeatPtr& seat, JobState state, std::string message,
                      const CallOptions& call, Acknowledge done) {
   core::Loop& loop = seat->client.loop();
@@ -73,10 +92,18 @@ core::Pending EndJob(const SeatPtr& seat, JobState state, std::string message,
   return InSteps([&](core::Pending& step) {
     step = seat->client.Refresh(
         seat->sealed.lease, call,
-        [&step, seat, ended_so, budget = Budget(seat->client, call), txn = std::move(txn),
+        [&step, seat, phase, ended_so, budget = Budget(seat->client, call), txn = std::move(txn),
          done = std::move(done)](const absl::StatusOr<core::GrantedLease>& fresh) mutable {
           if (IsUnreachable(fresh.status())) return std::move(done)(fresh.status());
-          step = Transit(seat, std::move(txn), ended_so, budget.Rest(), std::move(done));
+          step = Transit(seat, std::move(txn), ended_so, budget.Rest(),
+                         [&step, seat, phase, budget,
+                          done = std::move(done)](absl::StatusOr<core::Nothing> result) mutable {
+                           if (phase != Phase::kCompleted || !IsStoreFull(result.status())) {
+                             return std::move(done)(std::move(result));
+                           }
+                           step = CompleteOnFullStore(seat, result.status(), budget.Rest(),
+                                                      std::move(done));
+                         });
         });
   });
 }
@@ -108,18 +135,136 @@ class ChangeWait {
   core::Pending interrupt_;
 };
 
-// A count of the marks would take in keys that no member wrote.
-void CompleteIfAllFinished(const SeatPtr& seat, const Budget& budget, core::Pending& step) {
-  step = seat->client.List(
-      {.range = KeyRange::Prefix(kFinishedPrefix)}, budget.Rest(),
-      [&step, seat, budget](const absl::StatusOr<ListResult>& marks) {
-        if (!marks.ok()) return;  // The chair sees to it, or the wait tells.
-        const auto is_mark = [&](const KeyValue& kv) { return IsFinishedMark(kv, seat->size); };
-        if (std::count_if(marks->kvs.begin(), marks->kvs.end(), is_mark) < seat->size) return;
-        step = EndJob(seat, JobState::kCompleted, "", budget.Rest(),
-                      [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
-      });
-}
+// Marks a member as finished, completes the job if it is the last, and waits for the round's end.
+class Finisher {
+ public:
+  Finisher(SeatPtr seat, const CallOptions& call, Done<Change> done)
+      : seat_(std::move(seat)), budget_(seat_->client, call), done_(std::move(done)) {
+    Mark(call);
+  }
+
+ private:
+  void Mark(const CallOptions& call) {
+    step_ = seat_->client.Commit(
+        {.when = seat_->Fence(),
+         .then = {Op::Put(FinishedKey(seat_->rank), "", seat_->sealed.lease),
+                  CountKeys(kFinishedPrefix)}},
+        Delivery::kAtLeastOnce, call,
+        [this](const absl::StatusOr<TxnResult>& put) {
+          if (IsStoreFull(put.status())) return MarkByDeleting(put.status());
+          if (!put.ok() && !IsStoreReset(put.status())) return Tell(put.status());
+          Wait();
+          if (!put.ok() || !put->succeeded) return;
+          seat_->finished = true;
+          // The last one does not leave it to the chair, which may have finished and died.
+          if (put->results[1].count >= seat_->size) CompleteIfAllMarked();
+        },
+        "Put");
+  }
+
+  // A count of the marks would take in keys that no member wrote.
+  void CompleteIfAllMarked() {
+    step_ = seat_->client.List(
+        {.range = KeyRange::Prefix(kFinishedPrefix)}, budget_.Rest(),
+        [this](const absl::StatusOr<ListResult>& marks) {
+          if (!marks.ok()) return;  // The chair sees to it, or the wait tells.
+          const auto is_mark = [&](const KeyValue& kv) { return IsFinishedMark(kv, seat_->size); };
+          if (std::count_if(marks->kvs.begin(), marks->kvs.end(), is_mark) >= seat_->size)
+            Complete();
+        });
+  }
+
+  // A death deletes a node's record and its working key together, so a record without that key says
+  // that the node has finished.
+  void MarkByDeleting(const absl::Status& full) {
+    Wait();
+    step_ = seat_->client.Commit(
+        {.when = seat_->Fence(),
+         .then = {Op::Delete(KeyRange::Key(WorkingKey(seat_->name))), CountKeys(kMembersPrefix),
+                  CountKeys(kWorkingPrefix), CountKeys(kFinishedPrefix), CountKeys(kChairKey)}},
+        Delivery::kAtLeastOnce, budget_.Rest(),
+        [this, full](const absl::StatusOr<TxnResult>& result) {
+          if (!result.ok() || !result->succeeded) return MarkLater();
+          seat_->finished = true;
+          const std::vector<OpResult>& counts = result->results;
+          const auto finished_at_most = counts[1].count - counts[2].count + counts[3].count;
+          // A chair gives up when it cannot record that a member was lost.
+          if (finished_at_most >= seat_->size || counts[4].count == 0) return CheckMembers(full);
+          MarkLater();
+        },
+        "Delete");
+  }
+
+  void CheckMembers(const absl::Status& full) {
+    step_ = seat_->client.Commit(
+        {.when = {Condition::ModifiedAt(kStateKey, seat_->sealed.revision),
+                  Condition::Present(kRoundUnfinishedKey)},
+         .then = {Op::Read(KeyRange::Prefix(kFloorPrefix)),
+                  Op::Read(KeyRange::Prefix(kWorkingPrefix))},
+         .otherwise = {CountKeys(kRoundSealedKey)}},
+        Delivery::kAtLeastOnce, budget_.Rest(),
+        [this, full](const absl::StatusOr<TxnResult>& found) {
+          if (!found.ok()) return MarkLater();
+          // Without either key, an older release sealed the round. Else the round is over.
+          if (!found->succeeded) return found->results[0].count == 0 ? Tell(full) : MarkLater();
+          Floor floor;
+          for (const KeyValue& kv : found->results[0].kvs)
+            floor.Put(seat_->client, kv, std::nullopt);
+          Judge(floor, found->results[1].kvs, full);
+        },
+        "Read");
+  }
+
+  void Judge(const Floor& floor, const std::vector<KeyValue>& working_keys,
+             const absl::Status& full) {
+    std::set<std::string> working;
+    for (const KeyValue& kv : working_keys) working.insert(kv.key);
+    std::map<Revision, const Member*> records;
+    for (const auto& [name, member] : floor.members) records[member.revision] = &member;
+    bool all_finished = true;
+    const RevisionList& seats = seat_->sealed.seats;
+    for (int rank = 0; rank < seats.size(); ++rank) {
+      if (floor.finished.contains(rank)) continue;
+      const auto record = records.find(seats.at(rank));
+      if (record == records.end()) {
+        return Tell(core::WithContext(
+            full, absl::StrCat("the node of rank ", rank,
+                               " is gone, and a full store cannot restart the job")));
+      }
+      const Member& member = *record->second;
+      all_finished &= member.record.has_working_key && !working.contains(WorkingKey(member.name));
+    }
+    all_finished&& seats.size() == seat_->size ? Complete() : MarkLater();
+  }
+
+  // If the store gets room, the others finish by their marks, and look for this node's.
+  void MarkLater() {
+    step_ = seat_->client.loop().After(kFullStorePause, [this] { Mark(budget_.Rest()); });
+  }
+
+  void Complete() {
+    step_ = EndJob(seat_, JobState::kCompleted, "", budget_.Rest(),
+                   [](const absl::StatusOr<core::Nothing>& /*the wait tells*/) {});
+  }
+
+  void Wait() {
+    if (wait_) return;
+    wait_ = WaitForChange(seat_, budget_.Rest(),
+                          [this](absl::StatusOr<Change> change) { Tell(std::move(change)); });
+  }
+
+  void Tell(absl::StatusOr<Change> result) {
+    step_.Cancel();
+    wait_.Cancel();
+    std::exchange(done_, nullptr)(std::move(result));
+  }
+
+  SeatPtr seat_;
+  Budget budget_;
+  Done<Change> done_;
+  core::Pending step_;
+  core::Pending wait_;
+};
 
 }  // namespace
 
@@ -181,28 +326,7 @@ core::Pending Finish(const SeatPtr& seat, const CallOptions& call, Done<Change> 
   CallOptions wait = call;
   wait.timeout = call.timeout.value_or(kForever);
   wait.retry = core::Unhurried(call.retry.value_or(seat->client.policy()));
-  const Budget budget(seat->client, wait);
-  return InSteps([&](core::Pending& step) {
-    step = seat->client.Commit(
-        {.when = seat->Fence(),
-         .then = {Op::Put(FinishedKey(seat->rank), "", seat->sealed.lease),
-                  CountKeys(kFinishedPrefix)}},
-        Delivery::kAtLeastOnce, wait,
-        [&step, seat, budget,
-         done = std::move(done)](const absl::StatusOr<TxnResult>& put) mutable {
-          if (!put.ok() && !IsStoreReset(put.status())) return std::move(done)(put.status());
-          const bool marked = put.ok() && put->succeeded;
-          seat->finished |= marked;
-          auto both = std::make_unique<std::pair<core::Pending, core::Pending>>();
-          // The last one does not leave it to the chair, which may have finished and died.
-          if (marked && put->results[1].count >= seat->size) {
-            CompleteIfAllFinished(seat, budget, both->first);
-          }
-          both->second = WaitForChange(seat, budget.Rest(), std::move(done));
-          step = Owning(std::move(both));
-        },
-        "Put");
-  });
+  return Owning(std::make_unique<Finisher>(seat, wait, std::move(done)));
 }
 
 core::Pending PutFenced(const SeatPtr& seat, const std::string& key, std::string_view value,

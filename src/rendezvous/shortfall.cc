@@ -17,7 +17,8 @@ constexpr int kLargestListed = 128;
 
 struct Sight {
   State state;
-  std::optional<Progress> counted;  // By the chair, since this node came.
+  std::optional<Progress> counted;  // Since this node came.
+  bool chair_counted = false;
   std::optional<std::string> chair;
   Floor floor;
 };
@@ -34,6 +35,7 @@ absl::StatusOr<Sight> Look(const core::Client& client, Revision joined, const Tx
     if (attendance.ok() && attendance->generation == sight.state.generation &&
         kv.mod_revision > joined) {
       sight.counted = attendance->progress;
+      sight.chair_counted = !attendance->by_stand_in;
     }
   }
   for (const KeyValue& kv : found.results[2].kvs) {
@@ -52,7 +54,7 @@ std::string TellWait(const MasterOptions& options, int present, const Sight& sig
   std::string silent =
       Show(*sight.chair) +
       ", which closes the round, is silent, and is replaced once its TTL has passed";
-  if (!sight.counted && *sight.chair != options.name) return silent;
+  if (!sight.chair_counted && *sight.chair != options.name) return silent;
   std::vector<std::string> held;
   for (const auto& [name, rank] : last_round) {
     const Member* member = sight.floor.Find(name);

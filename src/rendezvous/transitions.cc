@@ -100,9 +100,12 @@ Txn Seal(const State& from, State to, std::string roster, const std::set<std::in
   // A failure that cost nothing was a lost node's doing, and one of another job is not this one's.
   const bool other_job = to.settings != from.settings;
   const bool none_counts = to.restarts == 0;
+  const LeaseId lease = to.lease;
 
   Txn txn = Transition(from, std::move(to));
   txn.then.push_back(std::move(put));
+  txn.then.push_back(Op::Put(kRoundSealedKey, "", lease));
+  txn.then.push_back(Op::Put(kRoundUnfinishedKey, "", lease));
   txn.then.push_back(Op::Delete(KeyRange::Key(kTicketKey)));
   txn.then.push_back(Op::Delete(KeyRange::Prefix(kFinishedPrefix)));
   if (none_counts) txn.then.push_back(Op::Delete(KeyRange::Key(FirstFailureKey(from.run))));
@@ -163,6 +166,14 @@ Txn End(const State& from, Phase phase, Cause cause) {
   // The end shuts out the nodes that these marks did, and names may be new in every run.
   txn.then.push_back(Op::Delete(KeyRange::Prefix(TakenKey(""))));
   return txn;
+}
+
+Txn CompleteByDeleting(const State& sealed) {
+  return {.when = {Condition::ModifiedAt(kStateKey, sealed.revision),
+                   Condition::ModifiedAt(kRoundSealedKey, sealed.revision)},
+          .then = {Op::Delete(KeyRange::Key(kRoundUnfinishedKey)),
+                   // Every node sees the chair go, and finds out the rest as it tries to take it.
+                   Op::Delete(KeyRange::Key(kChairKey))}};
 }
 
 std::string Describe(const State& state) {

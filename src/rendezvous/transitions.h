@@ -31,6 +31,10 @@ Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int 
 // Ends the job.
 Txn End(const State& from, Phase phase, Cause cause);
 
+// Completes the job on a store that is full. The state stays sealed until there is room for its
+// End.
+Txn CompleteByDeleting(const State& sealed);
+
 // Why `state` is no longer the round before it, for people.
 std::string Describe(const State& state);
 

@@ -9,6 +9,7 @@ muster_test(rendezvous TIMEOUT 240
     joining_test.cc
     record_test.cc
     rules_test.cc
+    run_test.cc
     simulation.cc
     simulation_test.cc
     traffic_test.cc)

@@ -98,8 +98,8 @@ class BusyStore : public ::testing::Test {
   void Join(const RetryPolicy& policy, const CallOptions& call) {
     const MasterOptions options{.job = "job", .name = "a", .min_peers = kNodes};
     refusals_.loop->Run([&] {
-      node_ = std::make_unique<rendezvous::Node>(Client(policy),
-                                                 rendezvous::Normalize(options).value());
+      node_ = std::make_unique<rendezvous::Node>(
+          Client(policy), rendezvous::Normalize(options).value(), std::chrono::system_clock::now());
       call_ = node_->Sync({.call = call}, [](const auto& /*never a round*/) {});
     });
   }

@@ -3,6 +3,8 @@
 
 #include "job_fixture.h"
 #include "muster/testing/simulated_store.h"
+#include "rendezvous/layout.h"
+#include "rendezvous/records.h"
 #include "support/etcd_cluster.h"
 
 namespace muster::test {
@@ -311,7 +313,7 @@ TEST_F(Simulated, AJobOpensThoughItsFirstNodeNeverGetsTo) {
       {.kind = RequestKind::kWrite, .count = 1'000, .skip = 1, .silent = true});
   node("first").Start({.call = {.timeout = kForever}});
   ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
-  ASSERT_THAT(Keys(), ElementsAre("m/first", "n"));
+  ASSERT_THAT(Keys(), ElementsAre("m/first", "n", "x/working/first"));
   Add("second").Start({.call = {.timeout = kForever}});
   auto stop = InBackground([&] { return StopJob(store(), "job"); });
   ASSERT_THAT(sim_.WaitUntilParked(3), IsOk());
@@ -469,6 +471,196 @@ TEST_F(Simulated, AJobFormsAnewAfterAResetAndGenerationsGoOn) {
     EXPECT_EQ(node(name).NextChange().reason, Reason::kStoreReset);
   EXPECT_THAT(Form({"a", "b"}), ElementsAre("a", "b"));
   EXPECT_EQ(node("a").round.generation, 3);
+}
+
+// The store is away for longer than a TTL, and comes back empty.
+class LostStore : public Simulated {
+ protected:
+  LostStore() { options_.rejoin_timeout = 20s; }
+
+  void Wipe() {
+    sim_.network().Partition();
+    sim_.Advance(30s);
+    sim_.Reset();
+    sim_.network().Heal();
+    sim_.Advance(5s);
+  }
+  absl::StatusOr<Round> SyncAgain(const std::string& name) {
+    node(name).Start({.call = {.timeout = kForever}});
+    Pump([&] { return !node(name).waiting(); });
+    return node(name).Result();
+  }
+};
+
+TEST_F(LostStore, AJobFormsAnewWithItsRestartsIfAllItsMembersComeBack) {
+  SetSize(2);
+  Form({"a", "b"});
+  ASSERT_THAT(node("a").master.ReportFailure(node("a").round, {.exit_code = 1}), IsOk());
+  Form({"a", "b"});
+  Wipe();
+  EXPECT_THAT(Form({"a", "b"}), ElementsAre("a", "b"));
+  EXPECT_EQ(node("b").round.restarts, 1);
+}
+
+TEST_F(LostStore, AMemberThatWasCutOffDoesNotFormItAloneUntilItHasLeft) {
+  SetSize(1, 2);
+  options_.last_call = 1min;
+  const SimulatedNetwork network = AddApart("b");
+  Form({"a", "b"});
+  network.Partition();
+  sim_.Advance(20s);
+  Form({"a"});
+  ASSERT_THAT(node("a").master.Finish(node("a").round), IsOk());
+  nodes_.erase("a");
+  Wipe();
+  network.Heal();
+  sim_.Advance(5s);
+  EXPECT_THAT(SyncAgain("b"), FailsAs(absl::IsDataLoss, "whether it had ended"));
+  ASSERT_THAT(node("b").master.Leave(), IsOk());
+  EXPECT_THAT(SyncAgain("b"), IsOk());
+}
+
+TEST_F(LostStore, NorDoesOneWhoseSpareMayHaveTakenOver) {
+  Form({"a"});
+  const SimulatedNetwork network = AddApart("spare");
+  node("spare").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"spare"});
+  sim_.Advance(1s);
+  network.Partition();
+  Wipe();
+  EXPECT_THAT(SyncAgain("a"), FailsAs(absl::IsDataLoss, "whether it had ended"));
+}
+
+TEST_F(LostStore, NorDoesASpareThoughItsLeaseHeld) {
+  Form({"a"});
+  const SimulatedNetwork network = AddApart("spare");
+  node("spare").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"spare"});
+  network.Partition();
+  ASSERT_THAT(node("a").master.Finish(node("a").round), IsOk());
+  nodes_.erase("a");
+  sim_.Reset();
+  network.Heal();
+  Pump([&] { return !node("spare").waiting(); });
+  EXPECT_THAT(node("spare").Result(), FailsAs(absl::IsDataLoss, "whether it had ended"));
+}
+
+TEST_F(LostStore, ASpareGetsNoRankWhileAnAbsentMemberMayStillWork) {
+  SetSize(2);
+  Form({"a", "b"});
+  Add("spare").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"spare"});
+  sim_.Reset();
+  Pump([&] { return !Running("a"); });
+  node("a").Start({.call = {.timeout = kForever}});
+  Pump([&] { return Keys("m/").size() == 2; });
+  sim_.Advance(5s);
+  EXPECT_EQ(Status().state, JobState::kPending);
+  sim_.Advance(10s);
+  EXPECT_THAT(Await({"a", "spare"}), ElementsAre("a", "spare"));
+}
+
+TEST_F(Simulated, AnOutageDoesNotCountAgainstAMembersPlace) {
+  SetSize(1, 2);
+  options_.heartbeat_ttl = 1h;
+  options_.rejoin_timeout = 10s;
+  Form({"a", "slow"});
+  node("a").Start({.call = {.timeout = kForever}});
+  AwaitWaiting({"a"});
+  sim_.Advance(2s);
+  sim_.network().Partition();
+  sim_.Advance(1min);
+  sim_.network().Heal();
+  sim_.Advance(6s);
+  EXPECT_EQ(Status().state, JobState::kPending);
+  sim_.Advance(10s);
+  EXPECT_THAT(Await({"a"}), ElementsAre("a"));
+}
+
+TEST_F(Simulated, ANodeThatTimedOutDoesNotRunAJobThatHasEndedSince) {
+  Form({"a"});
+  Add("spare").Start({.call = {.timeout = 1s}});
+  Pump([&] { return !node("spare").waiting(); });
+  ASSERT_THAT(node("spare").Result(), FailsAs(absl::IsDeadlineExceeded, ""));
+  ASSERT_THAT(node("a").master.Finish(node("a").round), IsOk());
+  EXPECT_THAT(node("spare").Start().Result(), FailsAs(IsJobEnded, "completed"));
+}
+
+// The node that ended the job had a clock that was an hour fast.
+TEST_F(Simulated, TheStoresClockTellsWhoStartedBeforeTheEnd) {
+  Form({"a"});
+  Add("before");
+  sim_.Advance(100ms);
+  ASSERT_THAT(node("a").master.Finish(node("a").round), IsOk());
+  const rendezvous::LogEntry end{2, {.time = std::chrono::system_clock::now() + 1h}};
+  ASSERT_THAT(store().Put(kJobPrefix + rendezvous::LogKey(2), Encode(end)), IsOk());
+  sim_.Advance(100ms);
+  Add("after");
+  sim_.Advance(100ms);
+  EXPECT_THAT(Pumping([&] { return node("before").master.SyncPeers(); }),
+              FailsAs(IsJobEnded, "completed"));
+  node("after").Start();
+  Pump([&] { return !node("after").waiting(); });
+  EXPECT_EQ(node("after").Await().generation, 2);
+}
+
+TEST_F(Simulated, ANodeOpensANewRunAfterOneWhoseEndWasNeverWritten) {
+  Form({"a"});
+  nodes_.clear();
+  ASSERT_THAT(store().Put(kJobPrefix + "m-done/0", ""), IsOk());
+  EXPECT_THAT(Form({"b"}), ElementsAre("b"));
+  EXPECT_EQ(Status().events.at(2).kind, "completed");
+}
+
+TEST_F(Simulated, ProgressGoesOnWhileTheChairIsDead) {
+  SetSize(4);
+  options_.heartbeat_ttl = 10h;
+  const SimulatedNetwork network = AddApart("chair");
+  node("chair").Start({.call = {.timeout = kForever}});
+  Pump([&] { return !Keys("attendance").empty(); });
+  network.Partition();
+  const auto present = std::make_shared<std::atomic<int>>(0);
+  const SyncOptions sync{.on_progress = [present](const Progress& now) { *present = now.present; },
+                         .call = {.timeout = kForever}};
+  Add("a").Start(sync);
+  Pump([&] { return *present == 2; });
+  Add("b").Start({.on_progress = [](const Progress&) {}, .call = sync.call});
+  Pump([&] { return *present == 3; });
+  EXPECT_LT(sim_.elapsed(), 1h);
+}
+
+TEST_F(Simulated, AnOldSelfStaysOutIfItWasReplacedBeforeTheJobHadARecord) {
+  SetSize(2);
+  const SimulatedNetwork network = AddApart("a");
+  network.Inject(Fault::kLoseRequest, {.kind = RequestKind::kWrite, .skip = 1, .silent = true});
+  node("a").Start({.call = {.timeout = kForever}});
+  ASSERT_THAT(sim_.WaitUntilParked(), IsOk());
+  network.Partition();
+  const std::unique_ptr<TestNode> older = std::move(nodes_["a"]);
+  Add("a").Start({.call = {.timeout = kForever}});
+  Pump([&] { return !Keys("state").empty(); });
+  ASSERT_THAT(node("a").master.Leave(), IsOk());
+  network.Heal();
+  Pump([&] { return !older->waiting(); });
+  EXPECT_THAT(older->Result(), FailsAs(IsSuperseded, "a newer node"));
+}
+
+TEST_F(Simulated, AnOldSelfStaysOutWhenTheRetentionHasChanged) {
+  const SimulatedNetwork network = AddApart("a");
+  Form({"a"});
+  network.Partition();
+  const std::unique_ptr<TestNode> older = std::move(nodes_["a"]);
+  Add("a");
+  Form({"a"});
+  ASSERT_THAT(node("a").master.Leave(), IsOk());
+  options_.retention = 24h;
+  Form({"b"});
+  sim_.Advance(1s);
+  sim_.Compact();
+  network.Heal();
+  older->Start({.call = {.timeout = kForever}});
+  Pump([&] { return !older->waiting(); });
+  EXPECT_THAT(older->Result(), FailsAs(IsSuperseded, "a newer node"));
 }
 
 TEST_F(Simulated, RetentionCountsFromTheEndAndCoversAVanishedJob) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/access.h"
 #include "forwarding_backend.h"
@@ -112,7 +113,7 @@ struct World {
 class Launcher {
  public:
   Launcher(World& world, const core::Client& client, const std::string& name)
-      : world_(world), node_(client, Named(world.options, name)) {
+      : world_(world), node_(client, Named(world.options, name), /*wall_now=*/{}) {
     Sync();
   }
 
@@ -158,7 +159,8 @@ class Launcher {
                                     const absl::StatusOr<rendezvous::PackedRound>& packed) {
       if (packed.ok()) return Work(node_.Unpack(*packed).value(), value);
       const absl::Status& why = packed.status();
-      if (IsJobEnded(why)) return Leave();
+      const bool may_have_ended = absl::StrContains(why.message(), "has lost the job");
+      if (IsJobEnded(why) || may_have_ended) return Leave();
       retired_ = IsSuperseded(why);
       if (retired_) return;
       world_.auditor.Require(absl::IsDeadlineExceeded(why), "SyncPeers gave " + why.ToString());
