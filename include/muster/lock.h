@@ -19,7 +19,8 @@ namespace muster {
 // contender wrote is DataLoss, which names it.
 class Lock {
  public:
-  // InvalidArgument for an empty name. It does not touch the store.
+  // InvalidArgument for a name that is empty, ends in a slash, or has a stray space, quote or
+  // separator. It does not touch the store.
   static absl::StatusOr<Lock> Create(const Store& store, std::string_view name);
 
   // Waits for the lock, which is held for as long as the Hold is kept. At the timeout it fails with

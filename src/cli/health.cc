@@ -28,13 +28,11 @@ std::string AsJson(const Statuses& statuses) {
     Json item = Json::Object();
     item.Set("endpoint", status.endpoint).Set("healthy", Healthy(status));
     if (Answered(status)) {
-      Json alarms = Json::Array();
-      for (const std::string& alarm : status.alarms) alarms.Append(alarm);
       item.Set("member", Hex(status.member_id));
       item.Set("leader", status.leader_id == 0 ? "" : Hex(status.leader_id));
       item.Set("is_leader", status.leader_id == status.member_id).Set("version", status.version);
       item.Set("revision", status.revision).Set("database_bytes", status.database_bytes);
-      item.Set("latency_us", status.latency.count()).Set("alarms", std::move(alarms));
+      item.Set("latency_us", status.latency.count()).Set("alarms", status.alarms);
     } else {
       item.Set("error", core::MessageOf(status.error));
     }

@@ -33,7 +33,7 @@ Json FailureJson(const WorkerFailure& failure) {
 
 std::string FailureText(const char* title, const WorkerFailure& failure) {
   std::string text = absl::StrCat("\n", title, ", in generation ", failure.generation, ": ",
-                                  ToString(failure), "\n");
+                                  Readable(ToString(failure)), "\n");
   for (const absl::string_view line :
        absl::StrSplit(failure.stderr_tail, '\n', absl::SkipEmpty())) {
     absl::StrAppend(&text, "  | ", Readable({line.data(), line.size()}), "\n");
@@ -60,8 +60,6 @@ Json StatusJson(const JobStatus& status) {
     item.Set("alive", peer.alive).Set("finished", peer.finished);
     peers.Append(std::move(item));
   }
-  Json waiting = Json::Array();
-  for (const std::string& name : status.waiting) waiting.Append(name);
   Json events = Json::Array();
   for (const JobEvent& event : status.events) {
     Json item = Json::Object();
@@ -72,7 +70,7 @@ Json StatusJson(const JobStatus& status) {
   Json json = Json::Object();
   json.Set("job", status.job).Set("state", ToString(status.state));
   json.Set("generation", status.generation).Set("restarts", status.restarts);
-  json.Set("peers", std::move(peers)).Set("waiting", std::move(waiting));
+  json.Set("peers", std::move(peers)).Set("waiting", status.waiting);
   json.Set("events", std::move(events)).Set("message", status.message);
   json.Set("max_restarts", status.max_restarts);
   json.Set("min_nodes", status.min_peers).Set("max_nodes", status.max_peers);

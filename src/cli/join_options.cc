@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "cli/lease_ttl.h"
 #include "core/status.h"
+#include "core/text.h"
 
 namespace muster::cli {
 namespace {
@@ -58,10 +59,18 @@ absl::StatusOr<JoinRequest> ParseJoinOptions(const Invocation& invocation) {
     master.expected.emplace_back(absl::StripAsciiWhitespace(name));
   }
 
+  absl::Status status;
+  for (const std::string name : {"job", "name", "host"}) {
+    status.Update(core::WithContext(core::CheckNothingStray(arguments.Text(name)), "--" + name));
+  }
+  for (const std::string& name : master.expected) {
+    status.Update(core::WithContext(core::CheckNothingStray(name), "--expect"));
+  }
+
   // The Master checks the range, and names the node.
   using Limits = std::numeric_limits<int>;
   const auto rank = arguments.FindInteger("node-rank", 0, Limits::max());
-  absl::Status status = rank.status();
+  status.Update(rank.status());
   if (rank.ok() && *rank) request.sync.rank = static_cast<int>(**rank);
   status.Update(ReadDuration(arguments, "last-call", master.last_call));
   status.Update(ReadDuration(arguments, "rejoin-timeout", master.rejoin_timeout));

@@ -42,6 +42,14 @@ Json& Json::Set(const std::string& name, std::string_view bytes) {
   return *this;
 }
 
+Json& Json::Set(const std::string& name, const std::vector<std::string>& items) {
+  value_->tree[name] = items;
+  if (std::all_of(items.begin(), items.end(), IsUtf8)) return *this;
+  Tree& exact = value_->tree[name + "_base64"];
+  for (const std::string& item : items) exact.push_back(absl::Base64Escape(item));
+  return *this;
+}
+
 Json& Json::Set(const std::string& name, Json value) {
   value_->tree[name] = std::move(value.value_->tree);
   return *this;
@@ -59,11 +67,6 @@ Json& Json::SetInteger(const std::string& name, std::int64_t value) {
 
 Json& Json::Append(Json item) {
   value_->tree.push_back(std::move(item.value_->tree));
-  return *this;
-}
-
-Json& Json::Append(std::string_view text) {
-  value_->tree.push_back(text);
   return *this;
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace muster::cli {
 
@@ -22,6 +23,8 @@ class Json {
   // Takes any bytes. Where they are not UTF-8, the field shows U+FFFD for the bad ones, and
   // another, `name` + "_base64", has them all.
   Json& Set(const std::string& name, std::string_view bytes);
+  // Likewise: if any item is not UTF-8, the other field has the exact bytes of each.
+  Json& Set(const std::string& name, const std::vector<std::string>& items);
   Json& Set(const std::string& name, Json value);
   template <std::integral Integer>
   Json& Set(const std::string& name, Integer value) {
@@ -30,7 +33,6 @@ class Json {
   }
 
   Json& Append(Json item);
-  Json& Append(std::string_view text);
 
   // One line of ASCII, with its newline.
   std::string Line() const;

@@ -42,10 +42,15 @@ absl::StatusOr<int> Get(Invocation& invocation) {
   return kExitNo;
 }
 
+absl::StatusOr<std::string> TextOrStdin(const Invocation& invocation, std::string_view name) {
+  std::string text = invocation.arguments().Text(name);
+  if (text == "-") return ReadStdin(invocation.max_request_bytes());
+  return text;
+}
+
 absl::StatusOr<int> Put(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
-  absl::StatusOr<std::string> value = arguments.Text("VALUE");
-  if (*value == "-") value = ReadStdin(invocation.max_request_bytes());
+  const absl::StatusOr<std::string> value = TextOrStdin(invocation, "VALUE");
   if (!value.ok()) return value.status();
   const auto store = invocation.OpenStore();
   if (!store.ok()) return store.status();
@@ -54,10 +59,27 @@ absl::StatusOr<int> Put(Invocation& invocation) {
   return kExitDone;
 }
 
+// An unset shell variable leaves a prefix of nothing, or of slashes alone.
+absl::StatusOr<KeyRange> RangeToDelete(const Arguments& arguments) {
+  const std::optional<std::string> key = arguments.Find("[KEY]");
+  const bool prefix = arguments.Flag("prefix"), all = arguments.Flag("all");
+  if (!key && all) return KeyRange::Prefix("");
+  if (!key) return absl::InvalidArgumentError("KEY is missing; to delete every key, give --all");
+  if (all && !prefix) return absl::InvalidArgumentError("--all takes a KEY only with --prefix");
+  if (prefix && !all && key->find_first_not_of('/') == std::string::npos) {
+    return absl::InvalidArgumentError("the prefix " + core::Quote(*key) +
+                                      " can match every key, those of running jobs and held locks "
+                                      "too; if you mean that, add --all");
+  }
+  return prefix ? KeyRange::Prefix(*key) : KeyRange::Key(*key);
+}
+
 absl::StatusOr<int> Del(Invocation& invocation) {
+  const absl::StatusOr<KeyRange> range = RangeToDelete(invocation.arguments());
+  if (!range.ok()) return range.status();
   const auto store = invocation.OpenStore();
   if (!store.ok()) return store.status();
-  const auto del = store->DeleteRange(RangeOf(invocation.arguments()), {.call = invocation.call()});
+  const auto del = store->DeleteRange(*range, {.call = invocation.call()});
   if (!del.ok()) return del.status();
   if (del->details_lost) {
     Tell("the delete was applied, but the number of keys that it removed is lost");
@@ -72,11 +94,12 @@ absl::StatusOr<int> Cas(Invocation& invocation) {
   if (expected.has_value() == arguments.Flag("absent")) {
     return absl::InvalidArgumentError("give one of --expect OLD and --absent");
   }
+  const absl::StatusOr<std::string> value = TextOrStdin(invocation, "NEW");
+  if (!value.ok()) return value.status();
   const auto store = invocation.OpenStore();
   if (!store.ok()) return store.status();
   const std::string key = arguments.Text("KEY");
-  const auto cas =
-      store->CompareAndSwap(key, expected, arguments.Text("NEW"), {.call = invocation.call()});
+  const auto cas = store->CompareAndSwap(key, expected, *value, {.call = invocation.call()});
   if (!cas.ok()) return cas.status();
   if (cas->swapped) return kExitDone;
   const bool absent = !cas->current && !cas->details_lost;
@@ -109,8 +132,10 @@ Command PutCommand() {
 Command DelCommand() {
   return {.name = "del",
           .summary = "Delete keys, and print how many there were",
-          .arguments = {"KEY"},
-          .options = {{"prefix", "", "Every key that begins with KEY"}},
+          .arguments = {"[KEY]"},
+          .options = {{"prefix", "", "Every key that begins with KEY"},
+                      {"all", "", "Every key, in the URL's directory if it has one"}},
+          .details = "A prefix that is empty, or only slashes, needs --all.",
           .run = Del};
 }
 
@@ -120,7 +145,9 @@ Command CasCommand() {
           .arguments = {"KEY", "NEW"},
           .options = {{"expect", "OLD", "Swap if the key holds OLD"},
                       {"absent", "", "Swap if there is no such key"}},
-          .details = "Needs one of --expect and --absent. Exits with 1 if the swap is refused.",
+          .details =
+              "Needs one of --expect and --absent. Exits with 1 if the swap is refused.\n"
+              "A NEW of - is read from stdin.",
           .run = Cas};
 }
 

@@ -109,7 +109,10 @@ absl::Status ReadPositionals(Words words, const Words& after_dashes, const Comma
   rest.insert(rest.end(), after_dashes.begin(), after_dashes.end());
 
   const Words& names = command.arguments;
-  if (words.size() < names.size()) return UsageError(names[words.size()] + " is missing", &command);
+  // One in brackets, as "[KEY]", may be left out.
+  if (words.size() < names.size() && !names[words.size()].starts_with('[')) {
+    return UsageError(names[words.size()] + " is missing", &command);
+  }
   if (command.takes_program && arguments.program.empty()) {
     return UsageError("the program to run is missing; put it after --", &command);
   }
@@ -118,7 +121,7 @@ absl::Status ReadPositionals(Words words, const Words& after_dashes, const Comma
                           std::to_string(names.size()) + ", not " + std::to_string(words.size()),
                       &command);
   }
-  for (std::size_t i = 0; i < names.size(); ++i) arguments.values[names[i]] = words[i];
+  for (std::size_t i = 0; i < words.size(); ++i) arguments.values[names[i]] = words[i];
   return absl::OkStatus();
 }
 

@@ -46,7 +46,7 @@ ProgressDisplay::~ProgressDisplay() {
 
 void ProgressDisplay::Update(const Progress& progress) {
   const std::lock_guard lock(mutex_);
-  line_ = "waiting for peers: " + ToString(progress);
+  line_ = "waiting for peers: " + Readable(ToString(progress));
   changed_.notify_one();
 }
 

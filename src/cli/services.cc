@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/signals.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "muster/registry.h"
 
 namespace muster::cli {
@@ -30,6 +31,9 @@ absl::StatusOr<int> Register(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   const auto ttl = LeaseTtl(arguments, RegisterOptions{}.ttl);
   if (!ttl.ok()) return ttl.status();
+  if (absl::Status clean = core::CheckNothingStray(arguments.Text("id")); !clean.ok()) {
+    return core::WithContext(clean, "--id");
+  }
   const auto registry = OpenRegistry(invocation);
   if (!registry.ok()) return registry.status();
   auto registration =

@@ -5,25 +5,31 @@
 #include "absl/strings/ascii.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "etcd/endpoints.h"
 
 namespace muster {
 
+absl::Status CheckEtcdEndpoints(const std::string& list) {
+  return etcd::ParseEndpoints({list}, /*tls_by_default=*/false).status();
+}
+
 absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text) {
   text = core::ToStd(absl::StripAsciiWhitespace(core::ToAbsl(text)));
-  const bool may_hold_secret = text.find_first_of("@?#") != std::string_view::npos;
+  const std::string whole(text);
   std::string scheme = "http";
   if (const std::size_t end = text.find("://"); end != std::string_view::npos) {
     scheme = absl::AsciiStrToLower(core::ToAbsl(text.substr(0, end)));
     text.remove_prefix(end + 3);
   }
-  if (scheme == "etcd") return StoreUrl{.scheme = StoreUrl::Scheme::kEtcd};
+  if (scheme == "etcd") {
+    if (absl::Status valid = CheckEtcdEndpoints(whole); !valid.ok()) return valid;
+    return StoreUrl{.scheme = StoreUrl::Scheme::kEtcd};
+  }
   const auto bad = [](const std::string& why) {
     return absl::InvalidArgumentError("bad store URL: " + why);
   };
   // First, since what follows quotes the URL.
-  if (may_hold_secret) {
-    return bad("it takes no user, password or query; a token goes in MUSTER_TOKEN");
-  }
+  if (absl::Status safe = core::CheckNoSecret(whole); !safe.ok()) return bad(core::MessageOf(safe));
   if (scheme == "https") return bad("the embedded master has no TLS; for etcd, write etcd://");
   if (scheme == "memory")
     return StoreUrl{.scheme = StoreUrl::Scheme::kMemory, .directory = std::string(text)};
@@ -36,6 +42,9 @@ absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text) {
   const auto master = http::ParseHostPort(text.substr(0, slash));
   if (!master.ok()) return bad(core::MessageOf(master.status()));
   if (master->port == 0) return bad("other nodes could not find port 0");
+  if (absl::Status clean = core::CheckUrlDirectory(text.substr(slash)); !clean.ok()) {
+    return bad(core::MessageOf(clean));
+  }
   return StoreUrl{.master = *master, .directory = std::string(text.substr(slash))};
 }
 

@@ -19,4 +19,7 @@ struct StoreUrl {
 
 absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text);
 
+// Whether etcd's client would take this list, which may also be written as for etcdctl.
+absl::Status CheckEtcdEndpoints(const std::string& list);
+
 }  // namespace muster

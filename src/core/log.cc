@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/fd.h"
+#include "core/terminal.h"
 #include "core/worker.h"
 
 namespace muster {
@@ -104,6 +105,7 @@ void Log(LogLevel level, std::string message) {
   if (level < lowest_level) return;
   LogState* state = State();
   if (state == nullptr || state->writer.backlog() >= kMaxBacklog) return;
+  message = Harmless(message);
   // A user's sink cannot run on the caller's thread, which may hold any lock.
   if (!state->writer.Start().ok()) return MakeLogger(nullptr)->log(ToSpdlog(level), message);
   state->writer.Post([state, level, when = spdlog::log_clock::now(), line = std::move(message)] {

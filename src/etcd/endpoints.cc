@@ -49,6 +49,13 @@ absl::StatusOr<Endpoint> ParseSocket(std::string_view item) {
   return Endpoint{.path = std::string(path), .tls = tls};
 }
 
+// A socket's path may have an '@', though not after "user:password".
+absl::Status CheckNoSecretIn(std::string_view item) {
+  const bool plain_path =
+      IsSocket(item) && item.find(':') == item.rfind(':') && item.find_first_of("?#") == kNowhere;
+  return plain_path ? absl::OkStatus() : core::CheckNoSecret(item);
+}
+
 absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string& directory) {
   if (IsSocket(item)) return ParseSocket(item);
   std::string_view rest = item;
@@ -64,12 +71,15 @@ absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string&
   std::string_view own = rest.substr(slash);
   while (own.starts_with('/')) own.remove_prefix(1);
   while (own.ends_with('/')) own.remove_suffix(1);
-  if (!own.empty()) {
-    if (!directory.empty() && directory != own) {
-      return Bad(item, "an earlier endpoint names another directory, " + Quote(directory));
-    }
-    directory = own;
+  if (absl::Status clean = core::CheckUrlDirectory(own); !clean.ok()) {
+    return Bad(item, core::MessageOf(clean));
   }
+  // Even if this one has none: it may be the rest of a directory with a comma or a space in it.
+  if (!directory.empty() && directory != own) {
+    return Bad(item, "an earlier endpoint names another directory, " + Quote(directory) +
+                         "; give one, after the last endpoint");
+  }
+  directory = own;
   const auto where = core::ParseHostPort(rest.substr(0, slash), {.if_absent = kDefaultPort});
   if (!where.ok()) return Bad(item, core::MessageOf(where.status()));
   return Endpoint{.host = InLowerCase(where->host), .port = where->port, .tls = tls};
@@ -94,10 +104,9 @@ absl::StatusOr<EndpointList> ParseEndpoints(const std::vector<std::string>& text
   for (const std::string& text : texts) {
     for (const absl::string_view item :
          absl::StrSplit(text, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
-      // Checked before any item is quoted: what precedes the '@' is likely a password.
-      if (absl::StrContains(item, '@') && !IsSocket(core::ToStd(item))) {
-        return absl::InvalidArgumentError(
-            "bad endpoint: it has an '@'; give the user and password separately");
+      // Before any item is quoted, since a password may have a comma in it.
+      if (absl::Status safe = CheckNoSecretIn(core::ToStd(item)); !safe.ok()) {
+        return core::WithContext(safe, "bad endpoint");
       }
       items.push_back(core::ToStd(item));
     }

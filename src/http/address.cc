@@ -72,6 +72,9 @@ absl::StatusOr<std::vector<Address>> AddressesOf(const HostPort& where, int flag
 }  // namespace
 
 absl::StatusOr<HostPort> ParseHostPort(std::string_view text) {
+  if (absl::Status safe = core::CheckNoSecret(text); !safe.ok()) {
+    return core::WithContext(safe, "bad address");
+  }
   absl::StatusOr<HostPort> where = core::ParseHostPort(text, {.lowest = 0});
   if (where.ok()) return where;
   return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");

@@ -188,9 +188,16 @@ void Given::Offer(const std::string& name, Value value) {
   if (old == nullptr || value.origin < old->origin) Set(name, std::move(value));
 }
 
+bool Given::Alone() const {
+  return ParseJobSize(Text("nnodes")).value_or(JobSize{0, 0}).max_peers == 1;
+}
+
 std::string Variable(const Environment& env, const std::string& name) {
   const auto found = env.find(name);
-  return found == env.end() ? "" : found->second;
+  std::string text = found == env.end() ? "" : found->second;
+  // Values often come from files, and keep the end of their line.
+  while (text.ends_with('\n') || text.ends_with('\r')) text.pop_back();
+  return text;
 }
 
 std::vector<std::string> SplitList(const std::string& text) {

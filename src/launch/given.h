@@ -33,13 +33,15 @@ class Given {
   void Set(const std::string& name, Value value) { values_[name] = std::move(value); }
   // Sets it unless there is a value of the same or an earlier origin.
   void Offer(const std::string& name, Value value);
+  // Whether "nnodes" allows only one node.
+  bool Alone() const;
   void Erase(const std::string& name) { values_.erase(name); }
 
  private:
   std::map<std::string, Value> values_;
 };
 
-// Empty if it is not set.
+// Without a line end. Empty if it is not set.
 std::string Variable(const Environment& env, const std::string& name);
 // Trimmed, and without empty items.
 std::vector<std::string> SplitList(const std::string& text);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <climits>
+#include <cstdint>
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
+#include "connect/url.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "launch/given.h"
@@ -57,6 +59,75 @@ class Reader {
   Given& given_;
   absl::Status status_;
 };
+
+// Before anything can quote one of them.
+absl::Status CheckAddresses(const Given& given) {
+  for (const char* name :
+       {"rdzv-endpoint", "master-addr", "master-port", "ips", "start-port", "host"}) {
+    const absl::Status safe = core::CheckNoSecret(given.Text(name));
+    if (!safe.ok()) return core::WithContext(safe, given.Find(name)->source);
+  }
+  return absl::OkStatus();
+}
+
+// These would be taken for another job, node, folder or device.
+absl::Status CheckNames(const Given& given) {
+  for (const char* name : {"job", "name", "host", "log-dir"}) {
+    const absl::Status clean = core::CheckNothingStray(given.Text(name));
+    if (!clean.ok()) return core::WithContext(clean, given.Find(name)->source);
+  }
+  for (const std::string name : {"expect", "devices", "ips"}) {
+    for (const std::string& item : SplitList(given.Text(name))) {
+      const Value& list = *given.Find(name);
+      const absl::Status clean = core::CheckNothingStray(item);
+      if (!clean.ok()) return core::WithContext(clean, list.source);
+      if (name != "expect" && item.find_first_of("; \t\r\n") != std::string::npos) {
+        return list.Error("needs commas between its items");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The kind of store that the command will open. With none named, the node has one to itself.
+absl::StatusOr<StoreUrl::Scheme> KindOfStore(const CommandLine& line, const Environment& env) {
+  const Value* master = line.given.Find("master");
+  const auto flag = line.extra.find("endpoints");
+  const bool by_flag = flag != line.extra.end();
+  if (master != nullptr && (master->origin == Origin::kFlag || !by_flag)) {
+    if (master->text.empty()) return master->Error("is empty");
+    const absl::StatusOr<StoreUrl> url = ParseStoreUrl(master->text);
+    if (!url.ok()) return core::WithContext(url.status(), master->source);
+    return url->scheme;
+  }
+  const std::string endpoints = by_flag ? flag->second : Variable(env, "ETCDCTL_ENDPOINTS");
+  if (!by_flag && endpoints.empty()) return StoreUrl::Scheme::kMemory;
+  const absl::Status valid = CheckEtcdEndpoints(endpoints);
+  if (!valid.ok()) return core::WithContext(valid, by_flag ? "--endpoints" : "ETCDCTL_ENDPOINTS");
+  return StoreUrl::Scheme::kEtcd;
+}
+
+// Unrelated runs with one id would wait as each other's spares, and share one result.
+absl::Status ChooseJob(CommandLine& line, const Environment& env) {
+  const absl::StatusOr<StoreUrl::Scheme> store = KindOfStore(line, env);
+  if (!store.ok()) return store.status();
+  Given& given = line.given;
+  const Value* job = given.Find("job");
+  if (job != nullptr && job->origin != Origin::kScheduler) return absl::OkStatus();
+  if (given.Alone() && (job != nullptr || *store != StoreUrl::Scheme::kMemory)) {
+    const auto unique = absl::Uniform<std::uint64_t>(absl::BitGen()) >> 16;
+    const std::string id = absl::StrCat(job != nullptr ? job->text : "default", "-",
+                                        absl::Hex(unique, absl::kZeroPad12));
+    given.Set("job", {id, "default", Origin::kDefault});
+  } else if (job == nullptr && *store == StoreUrl::Scheme::kEtcd &&
+             ParseJobSize(given.Text("nnodes")).ok()) {
+    return absl::InvalidArgumentError(
+        "a job of several nodes on etcd needs an id, or it would mix with other jobs: add --job "
+        "ID, "
+        "the same on every node");
+  }
+  return absl::OkStatus();
+}
 
 absl::Status ReadNode(Given& given, LaunchOptions& options) {
   MasterOptions& node = options.node;
@@ -167,27 +238,13 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
     status = ReadVariables(env, given);
     if (status.ok() && !given.On("standalone")) status = ReadScheduler(env, given);
   }
+  if (status.ok()) status = CheckAddresses(given);
   if (status.ok()) status = Translate(env, given);
-  const bool alone = ParseJobSize(given.Text("nnodes")).value_or(JobSize{0, 0}).max_peers == 1;
-  if (nested && alone) {
+  if (nested && given.Alone()) {
     given.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
   }
-  const bool shared_store = given.Find("master") != nullptr ? given.Text("master") != "memory://"
-                                                            : line->extra.contains("endpoints") ||
-                                                                  env.contains("ETCDCTL_ENDPOINTS");
-  const Value* job = given.Find("job");
-  const std::string slurm_node = Variable(env, "SLURM_NODEID");
-  if (alone && job != nullptr && job->origin == Origin::kScheduler && !slurm_node.empty() &&
-      slurm_node != "0") {
-    // Each node of the allocation runs a job of its own.
-    given.Set("job", {job->text + "-node" + slurm_node, job->source, job->origin});
-  }
-  if (shared_store && alone) {
-    // Or else an unrelated run would wait as this one's spare, and share its result.
-    const std::string id =
-        absl::StrCat("default-", absl::Hex(absl::Uniform<std::uint32_t>(absl::BitGen())));
-    given.Offer("job", {id, "default", Origin::kDefault});
-  }
+  if (status.ok()) status = CheckNames(given);
+  if (status.ok()) status = ChooseJob(*line, env);
 
   LaunchSettings result{
       .options = {.argv = line->program}, .extra = line->extra, .dry_run = given.On("dry-run")};

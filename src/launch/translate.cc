@@ -63,10 +63,10 @@ absl::Status TranslateMasterAddress(Given& given) {
   if (port != nullptr) {
     if (const auto number = port->Integer(0, 65'535); !number.ok()) return number.status();
   }
-  const bool alone = given.Text("nnodes") == "1" || given.Text("nnodes") == "1:1";
   if (address != nullptr && address->text.empty()) return address->Error("is not an address");
   // One node needs no master. Nor is a scheduler's address mixed with a port meant for no master.
-  if (alone || (address == nullptr && (port == nullptr || port->origin == Origin::kScheduler))) {
+  if (given.Alone() ||
+      (address == nullptr && (port == nullptr || port->origin == Origin::kScheduler))) {
     return absl::OkStatus();
   }
   Value master = Derived(address != nullptr ? *address : *port,

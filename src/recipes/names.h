@@ -9,7 +9,8 @@
 
 namespace muster::recipes {
 
-// Whether "<name>/" is a folder of its own in `store`. `kind` is "lock", say.
+// Whether "<name>/" is a folder of its own in `store`, with nothing stray in it. `kind` is "lock",
+// say.
 absl::Status CheckName(const Store& store, std::string_view kind, std::string_view name);
 
 // "host:port" or "[v6]:port", with a port from 1 to 65535.

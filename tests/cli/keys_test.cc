@@ -99,12 +99,29 @@ TEST_F(Keys, PutGetAndDel) {
   EXPECT_THAT(Do({"get", "a", "--prefix"}), Prints("one\ntwo\n\n"));
   EXPECT_THAT(Do({"del", "b"}), Prints("1\n"));
   EXPECT_THAT(Do({"del", "b"}), Prints("0\n"));
-  EXPECT_THAT(Do({"del", "--prefix", ""}), Prints("2\n"));
+  EXPECT_THAT(Do({"del", "--prefix", "", "--all"}), Prints("2\n"));
   EXPECT_THAT(Do({"get", "a", "--prefix", "--json"}), Prints("[]\n"));
   const RunResult absent = Do({"get", "a", "--json"});
   EXPECT_EQ(absent.exit_code, 1);
   EXPECT_EQ(absent.out, "[]\n");
   EXPECT_THAT(etcd_.Etcdctl({"get", "--prefix", etcd_.prefix()}), Prints("")) << "receipts stayed";
+}
+
+TEST_F(Keys, DeletingEverythingNeedsAll) {
+  for (const char* key : {"a", "b", "c"}) OutputOf(Do({"put", key, "v"}));
+  for (const Words& words :
+       {Words{"del", "", "--prefix"}, Words{"del", "/", "--prefix"}, Words{"del", "//", "--prefix"},
+        Words{"del", "--prefix"}, Words{"del"}, Words{"del", "a", "--all"}}) {
+    EXPECT_THAT(Do(words), Fails(2, "--all"));
+  }
+  EXPECT_THAT(Do({"del", ".", "--prefix"}), Prints("0\n"));
+  EXPECT_THAT(Do({"del", "a", "--prefix", "--all"}), Prints("1\n"));
+  EXPECT_THAT(Do({"del", "--all"}), Prints("2\n"));
+}
+
+TEST_F(Keys, CasReadsStdinAsPutDoes) {
+  EXPECT_THAT(Do({"cas", "k", "-", "--absent"}, "hello\n"), Prints(""));
+  EXPECT_THAT(Do({"get", "k"}), Prints("hello\n\n"));
 }
 
 TEST_F(Keys, CasSwapsOnlyWhatIsExpected) {

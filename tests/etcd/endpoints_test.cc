@@ -46,7 +46,15 @@ TEST(Endpoints, AnErrorQuotesTheBadPart) {
   EXPECT_THAT(Parsed({"a;b"}), HasSubstr("\"a;b\""));
   EXPECT_THAT(Parsed({"zk://a"}), HasSubstr("scheme \"zk\""));
   EXPECT_THAT(Parsed({"a/x,b/y"}), HasSubstr("another directory"));
-  for (const char* list : {"etcd://me:hunter2@a", "unixuser:hunter2@a", "unix:/a,me:hunter2,@b"}) {
+  EXPECT_THAT(Parsed({"etcd://a/my team"}), HasSubstr("after the last endpoint"));
+  EXPECT_THAT(Parsed({"a/team;b/team"}), HasSubstr("semicolon"));
+  for (const char* list :
+       {"a:1?password=hunter2", "a/d#hunter2", "unix:/a?hunter2", "a:x,b?hunter2"}) {
+    EXPECT_THAT(Parsed({list}), AllOf(HasSubstr("or query"), Not(HasSubstr("hunter2"))));
+  }
+  EXPECT_EQ(Parsed({"unix:/run/etcd@1"}), "unix:/run/etcd%401 /");
+  for (const char* list : {"unix://me:hunter2@a", "etcd://me:hunter2@a", "unixuser:hunter2@a",
+                           "unix:/a,me:hunter2,@b"}) {
     EXPECT_THAT(Parsed({list}), AllOf(HasSubstr("'@'"), Not(HasSubstr("hunter2"))));
   }
 }

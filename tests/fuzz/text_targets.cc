@@ -1,6 +1,7 @@
 // What people and schedulers type.
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -24,8 +25,9 @@ bool Has(std::string_view text, std::string_view part) { return text.find(part) 
 bool Endpoints(std::string_view input) {
   const auto list = etcd::ParseEndpoints({std::string(input)}, false);
   if (!list.ok()) {
-    // What comes before an '@' may be a password, unless it is a socket's path.
-    const bool secret = Has(input, "@") && input.find_first_of("uU") == input.npos;
+    // It may hold a password, unless its only '@' is in a socket's path.
+    const bool secret = Has(input, "?") || Has(input, "#") ||
+                        (Has(input, "@") && input.find_first_of("uU") == input.npos);
     MUSTER_PROPERTY(!secret || !Mentions(list.status(), "\""));
     return Refused(list.status());
   }
@@ -46,7 +48,10 @@ bool Endpoints(std::string_view input) {
 bool Url(std::string_view input) {
   const auto url = ParseStoreUrl(input);
   if (!url.ok()) {
-    MUSTER_PROPERTY(!Has(input, "@") || !Mentions(url.status(), "\""));
+    const bool secret =
+        Has(input, "?") || Has(input, "#") ||
+        (Has(input, "@") && !Has(absl::AsciiStrToLower(std::string(input)), "unix"));
+    MUSTER_PROPERTY(!secret || !Mentions(url.status(), "\""));
     return Refused(url.status());
   }
   if (url->scheme != StoreUrl::Scheme::kHttp) return true;
@@ -115,6 +120,7 @@ bool LaunchSettingsOf(std::string_view input) {
   MUSTER_PROPERTY(options.node_rank.value_or(0) >= 0);
   MUSTER_PROPERTY(options.node_rank.value_or(0) < node.max_peers);
   MUSTER_PROPERTY(options.workers >= 1 && options.workers <= 1'024);
+  MUSTER_PROPERTY(core::CheckNothingStray(options.log_dir).ok());
   MUSTER_PROPERTY(!node.job.empty() && (settings->dry_run || !options.argv.empty()));
   return true;
 }

@@ -84,6 +84,19 @@ TEST_F(AwkwardText, InJobs) {
   EXPECT_THAT(Output({"jobs"}), HasSubstr(R"(\nFORGED\r\x1b[2J)"));
 }
 
+TEST_F(AwkwardText, InTheNamesOfWaitingNodes) {
+  const Process node(Argv({"sync", "--job=j", "--nnodes=2", "--name", kAwkward}));
+  std::string json;
+  ASSERT_TRUE(Eventually([&] {
+    json = test::Run(Argv({"status", "j", "--json"})).out;
+    return json.find("FORGED") != json.npos;
+  }));
+  EXPECT_THAT(json, IsPlainText());
+  EXPECT_THAT(json, HasSubstr("\"waiting_base64\":[\"" + absl::Base64Escape(kAwkward) + "\"]"));
+  Output({"status", "j"});
+  Output({"run", "--dry-run", "--role", kAwkward, "--prefix", kAwkward});
+}
+
 TEST_F(AwkwardText, InServicesAndLocks) {
   const Process instance(Argv({"register", kAwkward, "a:1", "--id", kAwkward}));
   ExpectInJson({"discover", kAwkward, "--wait=1", "--json"}, "[0]", "id");

@@ -71,6 +71,9 @@ TEST(Settings, UsualCommandLines) {
       {"", "--nproc-per-node 4 -- ./train --lr 1", "workers=4 | ./train --lr 1"},
       {"MUSTER_MASTER=etcd://e:2379", "--job j --nnodes 2:4 --ttl 5 --stop-in-doubt -- t.py",
        "etcd://e:2379 job=j nodes=2:4 ttl=5 outage=0"},
+      {"PET_RDZV_ID=j\r PET_LOG_DIR=L\r\n PET_ROLE=r\r PET_RDZV_ENDPOINT=a\r "
+       "PET_RDZV_BACKEND=c10d\r",
+       "t.py", "a:29400 job=j logs=L role=r"},
       // torchrun
       {"MUSTER_MASTER=etcd://e:2379", "--standalone --nnodes=1 --nproc_per_node=8 t.py --nnodes 9",
        "memory:// workers=8 | python3 -u t.py --nnodes 9"},
@@ -84,9 +87,9 @@ TEST(Settings, UsualCommandLines) {
       {"", "--rdzv-backend=c10d --rdzv-endpoint=localhost:0 --nproc-per-node=2 t.py",
        "memory:// workers=2"},
       {"",
-       "--nnodes 4 --rdzv_backend etcd-v2 --rdzv_endpoint e1,e2:23 --rdzv_conf "
+       "--nnodes 4 --rdzv_id j --rdzv_backend etcd-v2 --rdzv_endpoint e1,e2:23 --rdzv_conf "
        "join_timeout=900,last_call_timeout=5,read_timeout=60 t.py",
-       "etcd://e1:2379,e2:23 nodes=4:4 join=900 last-call=5"},
+       "etcd://e1:2379,e2:23 job=j nodes=4:4 join=900 last-call=5"},
       {"PYTHON_EXEC=/env/python", "-m --monitor-interval 5 pkg.train -x",
        "| /env/python -u -m pkg.train -x"},
       {"", "--no-python --role trainer --shutdown-timeout 30 --local_addr n3 t.py",
@@ -115,7 +118,8 @@ TEST(Settings, UsualCommandLines) {
        "head:29500 job=7 nodes=3:3 rank=1"},
       {kSlurm + "MASTER_ADDR=ib0 MASTER_PORT=6000", "t.py",
        "ib0:6000 job=slurm-4100 nodes=3:3 rank=1"},
-      {kSlurm, "--nnodes 1 t.py", "job=slurm-4100-node1"},
+      {kSlurm, "--nnodes 01 --job j t.py", "job=j"},
+      {kSlurm + "MUSTER_MASTER=etcd://e", "t.py", "etcd://e job=slurm-4100 nodes=3:3 rank=1"},
       {kSlurm, "--standalone t.py", "memory://"},
       {kSlurm + "MUSTER_GENERATION=1 PADDLE_NNODES=3", "t.py", "memory://"},
       // Kubernetes
@@ -159,6 +163,13 @@ TEST(Settings, RefusalsNameTheFlagOrVariable) {
       {"", "--standalone --nnodes 2 t.py", "does not go with --standalone"},
       {"", "--master_addr --nnodes 2 t.py", "--master_addr needs a value"},
       {"", "--master= t.py", "--master: \"\" is empty"},
+      {"MUSTER_MASTER=etcd://e", "--nnodes 1:2 t.py", "add --job ID"},
+      {"ETCDCTL_ENDPOINTS=e", "--nnodes 2 t.py", "add --job ID"},
+      {"", "--nnodes 2 --rdzv-backend etcd --rdzv-endpoint e t.py", "add --job ID"},
+      {"PET_RDZV_ID=\"j\"", "t.py", R"(PET_RDZV_ID: "\"j\"" has a stray quote)"},
+      {"PADDLE_LOG_DIR=L;", "t.py", "PADDLE_LOG_DIR: \"L;\" has a stray semicolon"},
+      {"", "--gpus 0;1 t.py", "--gpus: \"0;1\" needs commas"},
+      {"", "--ips a,b;c t.py", "--ips: \"a,b;c\" needs commas"},
       {"", "--ttl soon t.py", "--ttl: \"soon\""},
       {"", "--nnodes 2", "the program to run is missing"},
       {kSlurm + "SLURM_LOCALID=1", "t.py", "--ntasks-per-node=1"},
@@ -182,8 +193,18 @@ TEST(Settings, KnowWhereTheyCameFrom) {
 }
 
 TEST(Settings, LoneNodesOnOneStoreDoNotShareAJob) {
-  const auto job = [] { return Parse("MUSTER_MASTER=etcd://e:2379", "t.py")->options.node.job; };
-  EXPECT_NE(job(), job());
+  for (const std::string& scheduler :
+       Words{"", kSlurm, kPod + "JOB_COMPLETION_INDEX=0 HOSTNAME=j-0 "}) {
+    for (const char* store :
+         {"MUSTER_MASTER=etcd://e", "MUSTER_MASTER=m:1", "ETCDCTL_ENDPOINTS=e"}) {
+      const auto job = [&] {
+        return Parse(scheduler + store, "--nnodes 1 t.py")->options.node.job;
+      };
+      EXPECT_NE(job(), job()) << scheduler << store;
+    }
+  }
+  EXPECT_THAT(Parse(kSlurm, "--nnodes 1 t.py")->options.node.job,
+              testing::StartsWith("slurm-4100-"));
 }
 
 TEST(HostList, Expands) {
