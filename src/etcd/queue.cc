@@ -87,7 +87,8 @@ Queue::~Queue() {
     }
   };
   std::thread thread;
-  aside&& core::StartThread(thread, "muster-linger", drain).ok() ? thread.detach() : drain();
+  const bool started = aside && core::StartThread(thread, "muster-linger", drain).ok();
+  started ? thread.detach() : drain();
 }
 
 void* Queue::Tag(Completion completion) {

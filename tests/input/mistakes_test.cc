@@ -107,11 +107,12 @@ TEST(SecretsInUrls, AreRefusedAndNotShown) {
       }
     }
     expect_refused({"get", "k"}, {{"ETCDCTL_ENDPOINTS", address}});
-    expect_refused({"serve", "--listen", "http://" + address});
     // In the wrong place.
     expect_refused({"etcd://" + address, "get", "k"});
     expect_refused(Concat(dry_run, {"--rdzv-backend", "etcd://" + address}));
   }
+  expect_refused({"serve", "--listen", "127.0.0.1:0?password=hunter2"});
+  expect_refused({"serve", "--listen", "http://me:hunter2@127.0.0.1:0"});
 }
 
 // Each worker ends only once all three have started.
