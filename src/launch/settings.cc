@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "absl/random/random.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "connect/url.h"
 #include "core/status.h"
@@ -73,8 +74,15 @@ absl::Status CheckAddresses(const Given& given) {
 // These would be taken for another job, node, folder or device.
 absl::Status CheckNames(const Given& given) {
   for (const char* name : {"job", "name", "host", "log-dir"}) {
-    const absl::Status clean = core::CheckNothingStray(given.Text(name));
-    if (!clean.ok()) return core::WithContext(clean, given.Find(name)->source);
+    const Value* value = given.Find(name);
+    if (value == nullptr) continue;
+    const absl::Status clean = core::CheckNothingStray(value->text);
+    if (!clean.ok()) return core::WithContext(clean, value->source);
+    // Docker and Kubernetes take a line of a file of variables whole.
+    if (value->origin == Origin::kVariable &&
+        (absl::StrContains(value->text, " #") || absl::StrContains(value->text, '\r'))) {
+      return value->Error("has a comment or a carriage return in it");
+    }
   }
   for (const std::string name : {"expect", "devices", "ips"}) {
     for (const std::string& item : SplitList(given.Text(name))) {

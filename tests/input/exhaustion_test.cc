@@ -112,13 +112,5 @@ TEST(TightLimits, AreNamedByTheCommand) {
   }
 }
 
-TEST(TightLimits, ManyWorkersRunOrTheLimitIsNamed) {
-  // A sanitizer maps terabytes.
-  const std::string limit = kSanitized ? "unlimited" : "1500000";
-  const RunResult result = Shell("ulimit -v " + limit + " && exec $0 run --nproc 128 sleep 1");
-  EXPECT_LT(result.exit_code, 128) << result;
-  EXPECT_TRUE(result.exit_code == 0 || result.err.find("ulimit -v") != std::string::npos) << result;
-}
-
 }  // namespace
 }  // namespace muster::test

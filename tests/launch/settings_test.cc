@@ -182,6 +182,13 @@ TEST(Settings, RefusalsNameTheFlagOrVariable) {
   }
 }
 
+TEST(Settings, TheRestOfAVariablesLineIsNoPartOfAName) {
+  for (const char* id : {"j  # the job", "j\rPET_NNODES=2"}) {
+    EXPECT_THAT(ParseLaunchSettings({"t.py"}, {{"PET_RDZV_ID", id}}).status().ToString(),
+                HasSubstr("a comment or a carriage return"));
+  }
+}
+
 TEST(Settings, KnowWhereTheyCameFrom) {
   const LaunchSettings parsed = Parse(kSlurm + "PET_MAX_RESTARTS=1", "--rdzv_id x t.py").value();
   std::map<std::string, std::string> found;
