@@ -44,6 +44,12 @@ target_link_options(muster INTERFACE
 add_subdirectory(proto)
 add_subdirectory(src)
 
+# This file compiles spdlog's headers for itself, so users link no spdlog and get none of its flags.
+set_source_files_properties(src/core/log.cc PROPERTIES
+  COMPILE_DEFINITIONS $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_COMPILE_DEFINITIONS>)
+target_include_directories(muster SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)
+
 if(MUSTER_BUILD_COMMAND OR MUSTER_BUILD_TESTS)
   add_subdirectory(src/cli)
 endif()

@@ -26,7 +26,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # gRPC's CMake package refuses to load without the plugins in protobuf-compiler-grpc.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ${MUSTER_BUILD_COMMAND})
 string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS
-  libabsl-dev libevent-dev libgrpc++-dev libprotobuf-dev libspdlog-dev libssl-dev libzstd-dev
+  libabsl-dev libevent-dev libgrpc++-dev libprotobuf-dev libssl-dev libzstd-dev
   pkgconf protobuf-compiler-grpc zlib1g-dev)
 
 include(CPack)

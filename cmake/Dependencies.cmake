@@ -6,6 +6,9 @@ muster_find_linked_libraries(REQUIRED)
 if(NOT TARGET nlohmann_json::nlohmann_json)
   find_package(nlohmann_json CONFIG REQUIRED)
 endif()
+if(NOT TARGET spdlog::spdlog)
+  find_package(spdlog CONFIG REQUIRED)
+endif()
 
 set(MUSTER_PUBLIC_LIBRARIES absl::any_invocable absl::status absl::statusor Threads::Threads)
 set(MUSTER_PRIVATE_LIBRARIES
@@ -24,7 +27,6 @@ set(MUSTER_PRIVATE_LIBRARIES
   PkgConfig::muster_libevent
   PkgConfig::muster_zstd
   protobuf::libprotobuf
-  spdlog::spdlog
   ZLIB::ZLIB)
 
 # For the layer that sees gRPC. Without NDEBUG, gRPC's headers call absl::Mutex::Dtor, which

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "muster/language.h"
 
 namespace muster {
 

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "muster/language.h"
+
 namespace muster {
 
 // The store's logical clock: each write that changes something makes a new one.

@@ -5,6 +5,8 @@
 #include <functional>
 #include <string_view>
 
+#include "muster/language.h"
+
 namespace muster {
 
 enum class LogLevel { kDebug, kInfo, kWarning, kError, kOff };
@@ -15,7 +17,7 @@ using LogSink = std::function<void(LogLevel level, std::string_view message)>;
 // The sink runs on a thread of its own, one line at a time, and must not throw. If it falls far
 // behind, lines are dropped: it never delays a call or a heartbeat. On return the old sink is no
 // longer in use. It may run while the process exits, so replace it before destroying what it uses.
-// spdlog's default logger and registry are left alone.
+// The program's own spdlog is left alone. While no thread can be started, lines go to stderr.
 void SetLogSink(LogSink sink);
 
 // The lowest level that is logged; kInfo at first.

@@ -22,6 +22,8 @@
 
 #include <string_view>
 
+#include "muster/language.h"
+
 namespace muster {
 
 // The library's version, as "major.minor.patch". It cannot fail. Thread-safe.

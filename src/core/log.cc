@@ -1,7 +1,19 @@
 #include "core/log.h"
 
+// The program may have another spdlog or fmt, or these with other settings, whose symbols the
+// linker would take for ours. So this file compiles its own copy, under other names.
+#undef SPDLOG_COMPILED_LIB
+#undef SPDLOG_SHARED_LIB
+#undef FMT_SHARED
+#ifndef FMT_HEADER_ONLY
+#define FMT_HEADER_ONLY
+#endif
+#define spdlog muster_spdlog  // NOLINT(readability-identifier-naming)
+#define fmt muster_fmt        // NOLINT(readability-identifier-naming)
+
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>

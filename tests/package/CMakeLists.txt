@@ -8,7 +8,7 @@ target_link_libraries(package_run_job PRIVATE muster_test_support)
 
 # Never built: it tells clang-tidy and editors how these files compile.
 add_library(package_consumer OBJECT EXCLUDE_FROM_ALL
-  consumer/loader.cc consumer/main.cc consumer/node.cc)
+  consumer/loader.cc consumer/main.cc consumer/node.cc consumer/own_spdlog.cc)
 muster_configure_target(package_consumer)
 target_link_libraries(package_consumer PRIVATE muster::muster)
 
@@ -18,10 +18,12 @@ if(MUSTER_SANITIZE OR NOT (PROJECT_IS_TOP_LEVEL AND MUSTER_INSTALL AND MUSTER_BU
 endif()
 
 set(cases
+  EachHeaderStopsCxx17WithOneMessage
   FindPackageLeavesTheCallerAlone
   FindPackageSaysWhyItRefuses
   FindPackageWorksBesideAnotherCopyOfEtcdsStubs
   InstallsOnlyWhatIsPublic
+  LogsBesideTheProgramsOwnSpdlog
   PkgConfigLinks
   SubprojectLeavesTheParentAlone)
 # A .deb can depend only on Debian's own libraries.
