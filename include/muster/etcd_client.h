@@ -15,7 +15,7 @@
 
 namespace muster {
 
-// PEM files. With no CA, the system's are trusted.
+// PEM files. With no CA, the system's are trusted. They are read again for each new connection.
 struct TlsOptions {
   std::string ca_file{};
   std::string cert_file{};  // With key_file: the client's certificate.
@@ -32,8 +32,8 @@ struct EtcdOptions {
   std::optional<TlsOptions> tls{};
   std::string user{};
   std::string password{};
-  // Where exactly-once writes keep their receipts, inside the endpoints' directory if there is one.
-  // The client hides these keys and refuses to write them.
+  // Where exactly-once writes keep their receipts. The default lies outside the endpoints'
+  // directory if the user may write there; any other lies inside. No client shows or writes them.
   std::string receipt_prefix = "/muster/v1/receipts/";
   // Larger requests are refused without being sent. Match etcd's --max-request-bytes.
   std::size_t max_request_bytes = std::size_t{1536} << 10;

@@ -10,6 +10,7 @@ target_sources(muster PRIVATE
   loop.cc
   percent.cc
   poll_set.cc
+  range_summary.cc
   resuming_watch.cc
   retry.cc
   session.cc

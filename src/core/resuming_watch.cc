@@ -1,6 +1,7 @@
 #include "core/resuming_watch.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,8 @@ namespace muster::core {
 namespace {
 
 constexpr std::size_t kMaxHeldBytes = std::size_t{4} << 20;
+// The server loads a whole range to find its newest key.
+constexpr std::int64_t kMaxCheckedKeys = 10'000;
 // A stream that lasted this long starts the backoff afresh.
 constexpr Duration kSteadyStream{1'000};
 
@@ -81,6 +84,7 @@ void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
   if (!delivered_) return TakeSnapshot();
   if (current < std::min(seen_, *delivered_)) return CheckForRestore();
   seen_ = std::max(seen_, current);
+  CheckHistory();
 }
 
 // The watch came first and the read is linearizable, so no revision falls between them.
@@ -96,6 +100,8 @@ void ResumingWatch::TakeSnapshot() {
 void ResumingWatch::GiveSnapshot(ListResult list) {
   asked_ = false;
   delivered_ = seen_ = list.revision;
+  summary_.emplace(list.kvs);
+  broken_ = false;
   // Later, because the handler may destroy or suspend this.
   read_ = client_.loop().Soon([this] { ReleaseHeld(); });
   Deliver(WatchUpdate{.snapshot = std::move(list.kvs),
@@ -112,6 +118,27 @@ void ResumingWatch::CheckForRestore() {
     if (list->revision >= known) return ReleaseHeld();
     LoseHistory(StoreResetError(absl::StrCat("the store went back from revision ", known, " to ",
                                              list->revision, ": it was restored or wiped")));
+  });
+}
+
+// A restored store that has passed the old revision shows only in what it holds at that revision.
+void ResumingWatch::CheckHistory() {
+  if (!broken_ || !summary_ || summary_->count() > kMaxCheckedKeys ||
+      !client_.connection().backend().keeps_history()) {
+    return;
+  }
+  const ReadRequest newest{
+      .range = snapshot_range_,
+      .query = {.limit = 1, .sort_by = SortBy::kModRevision, .order = Order::kDescending},
+      .revision = delivered_.value_or(0)};
+  read_ = client_.List(newest, {}, [this](const absl::StatusOr<ListResult>& list) {
+    if (list.ok() && summary_ && !summary_->Matches(*list)) {
+      return LoseHistory(
+          StoreResetError("the store's history has changed: it was restored or wiped"));
+    }
+    if (!list.ok()) return OnEnded({.status = list.status()});
+    broken_ = false;
+    ReleaseHeld();
   });
 }
 
@@ -141,7 +168,12 @@ void ResumingWatch::OnEvents(std::vector<Event> events) {
   if (events.empty()) return;
   const Revision revision = events.back().kv.mod_revision;
   delivered_ = revision;
-  for (Event& event : events) client_.view().FromStore(event.kv.key);
+  const KeyRange part = client_.view().ToStore(snapshot_range_);
+  for (Event& event : events) {
+    const bool summarised = summary_ && part.Contains(event.kv.key);
+    client_.view().FromStore(event.kv.key);
+    if (summarised) summary_->Apply(event);
+  }
   Deliver(WatchUpdate{.events = std::move(events), .revision = revision});
 }
 
@@ -156,6 +188,7 @@ void ResumingWatch::OnEnded(Failure failure) {
   if (IsCompacted(why) || IsStoreReset(why)) return LoseHistory(why);
   if (failure.retry == Failure::Retry::kNever) return Fail(why);
 
+  broken_ = true;
   Loop& loop = client_.loop();
   if (Later(created_at_, kSteadyStream) <= loop.Now()) failures_ = 0;
   Drop();

@@ -10,6 +10,7 @@
 #include "core/backend.h"
 #include "core/client.h"
 #include "core/loop.h"
+#include "core/range_summary.h"
 
 namespace muster::core {
 
@@ -53,6 +54,7 @@ class ResumingWatch final : private WatchSink {
   void Drop();
   void TakeSnapshot();
   void CheckForRestore();
+  void CheckHistory();
   void Hold(std::vector<Event> events);
   void ReleaseHeld();
   void LoseHistory(const absl::Status& why);
@@ -67,6 +69,8 @@ class ResumingWatch final : private WatchSink {
 
   std::optional<Revision> delivered_;  // Unset while a snapshot is owed.
   Revision seen_ = 0;                  // The highest revision that this store is known to have had.
+  std::optional<RangeSummary> summary_;  // Of `snapshot_range_`, as delivered.
+  bool broken_ = false;                  // The stream has ended since the history was last checked.
   Epoch epoch_ = 0;
   Task ask_;
   bool asked_ = false;

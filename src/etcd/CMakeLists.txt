@@ -10,7 +10,11 @@ target_sources(muster PRIVATE
   etcd_client.cc
   grpc_log.cc
   health.cc
+  hidden_keys.cc
+  lookups.cc
+  members.cc
   queue.cc
+  read.cc
   receipts.cc
   refresher.cc
   router.cc

@@ -5,6 +5,7 @@
 #include "core/connection.h"
 #include "core/status.h"
 #include "etcd/health.h"
+#include "etcd/read.h"
 #include "etcd/translate.h"
 #include "etcd/write.h"
 
@@ -17,11 +18,6 @@ using core::Page;
 using core::Pending;
 using core::Reply;
 
-Page ToPage(OpResult read, const wire::ResponseHeader& header) {
-  return {.list = {std::move(read.kvs), read.more, header.revision(), read.count},
-          .epoch = header.cluster_id()};
-}
-
 }  // namespace
 
 EtcdBackend::Parts::Parts(core::Connection& connection, Queue& queue, const Settings& settings)
@@ -29,8 +25,8 @@ EtcdBackend::Parts::Parts(core::Connection& connection, Queue& queue, const Sett
              [&connection] { connection.StateChanged(); }),
       caller(router, settings.credentials),
       refresher(caller),
-      receipts(connection, caller, settings.receipt_prefix),
-      watches(caller, receipts.range()),
+      receipts(connection, caller, settings.receipt_prefixes),
+      watches(caller, receipts.hidden()),
       batcher(caller, receipts, settings.max_request_bytes) {}
 
 void EtcdBackend::Start(core::Connection& connection) {
@@ -39,26 +35,7 @@ void EtcdBackend::Start(core::Connection& connection) {
 
 Pending EtcdBackend::Read(const core::ReadRequest& request, const Attempt& attempt,
                           Reply<Page> reply) {
-  const KeyRange& hidden = parts_->receipts.range();
-  if (!core::Overlap(request.range, hidden)) {
-    auto range = std::make_shared<wire::RangeRequest>();
-    SetRead(request.range, request.query, request.revision, *range);
-    return parts_->caller.CallInPlace<wire::RangeResponse>(
-        {Method::kRange, std::move(range), attempt},
-        Then<Message*>(std::move(reply), [](Message* message) {
-          auto& response = static_cast<wire::RangeResponse&>(*message);
-          return ToPage(Take(response), response.header());
-        }));
-  }
-  auto pieces = std::make_shared<wire::TxnRequest>();
-  const std::vector<Op> read = {Op::Read(request.range, request.query)};
-  AddOps(read, hidden, request.revision, *pieces->mutable_success());
-  return parts_->caller.Call<wire::TxnResponse>(
-      {Method::kTxn, std::move(pieces), attempt},
-      Then<wire::TxnResponse>(std::move(reply), [read, &hidden](wire::TxnResponse& response) {
-        return ToPage(std::move(TakeResults(read, hidden, *response.mutable_responses()).front()),
-                      response.header());
-      }));
+  return ReadVisible(parts_->caller, parts_->receipts.hidden(), request, attempt, std::move(reply));
 }
 
 std::unique_ptr<core::Write> EtcdBackend::NewWrite(Txn txn, Delivery delivery) {
@@ -100,14 +77,19 @@ Pending EtcdBackend::TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
   request->set_keys(keys);
   return parts_->caller.Call<Response>(
       {Method::kLeaseTimeToLive, std::move(request), attempt},
-      Then<Response>(std::move(reply), [id](const Response& info) -> core::Outcome<LeaseInfo> {
-        if (info.ttl() < 0) return core::Failure{core::LeaseLostError("the lease has ended")};
-        const std::chrono::seconds granted(info.grantedttl());
-        // A leader that is stepping down reports "for ever".
-        return LeaseInfo{.lease = {id, granted},
-                         .remaining = std::min(std::chrono::seconds(info.ttl()), granted),
-                         .keys = {info.keys().begin(), info.keys().end()}};
-      }));
+      Then<Response>(
+          std::move(reply),
+          [id,
+           &hidden = parts_->receipts.hidden()](const Response& info) -> core::Outcome<LeaseInfo> {
+            if (info.ttl() < 0) return core::Failure{core::LeaseLostError("the lease has ended")};
+            const std::chrono::seconds granted(info.grantedttl());
+            std::vector<std::string> attached(info.keys().begin(), info.keys().end());
+            std::erase_if(attached, [&](const std::string& key) { return hidden.Contains(key); });
+            // A leader that is stepping down reports "for ever".
+            return LeaseInfo{.lease = {id, granted},
+                             .remaining = std::min(std::chrono::seconds(info.ttl()), granted),
+                             .keys = std::move(attached)};
+          }));
 }
 
 Pending EtcdBackend::Watch(const KeyRange& range, std::optional<Revision> after,
@@ -143,7 +125,9 @@ Pending EtcdBackend::Members(const Attempt& attempt, Reply<std::vector<MemberInf
 }
 
 Pending EtcdBackend::Health(Duration timeout, Reply<std::vector<EndpointStatus>> reply) {
-  return CheckHealth(parts_->router.loop(), queue_, settings_, timeout, std::move(reply));
+  Settings settings = settings_;
+  settings.tls = parts_->router.tls();
+  return CheckHealth(parts_->router.loop(), queue_, settings, timeout, std::move(reply));
 }
 
 }  // namespace muster::etcd

@@ -19,7 +19,7 @@ struct Settings {
   std::vector<Endpoint> endpoints{};
   TlsMaterial tls{};
   Credentials credentials{};
-  std::string receipt_prefix{};  // Whole, with any directory.
+  std::vector<std::string> receipt_prefixes{};  // Whole. The first that the user may write is used.
   std::size_t max_request_bytes = 0;
   bool batch_puts = false;
 };

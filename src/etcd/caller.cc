@@ -59,8 +59,8 @@ class Caller::RouteSearch {
 
 class Caller::Request {
  public:
-  Request(Caller& caller, Rpc rpc, TermOf term_of, Reply<Message*> reply)
-      : caller_(caller), rpc_(std::move(rpc)), term_of_(term_of), reply_(std::move(reply)) {
+  Request(Caller& caller, Rpc rpc, HeaderOf header_of, Reply<Message*> reply)
+      : caller_(caller), rpc_(std::move(rpc)), header_of_(header_of), reply_(std::move(reply)) {
     if (std::optional<Route> route = caller.RouteNow(rpc_.anonymous)) {
       Send(*std::move(route));
       return;
@@ -84,10 +84,12 @@ class Caller::Request {
     });
     call_ = route_.member->channel->Call(
         rpc_.method, *rpc_.request, {route_.token, rpc_.require_leader},
-        [this](const absl::StatusOr<Message*>& response) {
+        [this, floor = caller_.router_.revision()](const absl::StatusOr<Message*>& response) {
           if (!response.ok()) return End(caller_.Interpret(route_, response.status()));
           caller_.timeouts_ = 0;
-          caller_.router_.Served(*route_.member, term_of_(**response));
+          // Only these are sure to reflect all that came before them.
+          const bool linearizable = rpc_.method == Method::kRange || rpc_.method == Method::kTxn;
+          caller_.router_.Served(*route_.member, header_of_(**response), linearizable ? floor : 0);
           End(*response);
         });
   }
@@ -100,16 +102,16 @@ class Caller::Request {
 
   Caller& caller_;
   Rpc rpc_;
-  TermOf term_of_;
+  HeaderOf header_of_;
   Reply<Message*> reply_;
   Route route_;
   Pending tracked_;
   Pending call_;
 };
 
-Pending Caller::CallUntyped(Rpc rpc, TermOf term_of, Reply<Message*> reply) {
+Pending Caller::CallUntyped(Rpc rpc, HeaderOf header_of, Reply<Message*> reply) {
   return Pending(
-      [request = std::make_unique<Request>(*this, std::move(rpc), term_of, std::move(reply))] {});
+      [request = std::make_unique<Request>(*this, std::move(rpc), header_of, std::move(reply))] {});
 }
 
 Pending Caller::FindRoute(const core::Attempt& attempt, bool anonymous, Reply<Route> reply) {
@@ -155,7 +157,7 @@ Failure Caller::Interpret(const Route& route, const absl::Status& status) {
   Failure failure = ToFailure(status);
   failure.endpoint = route.member->name;
   const Fault fault = Classify(status);
-  if (fault != Fault::kUnknown) router_.Heard(*route.member, 0);
+  if (fault != Fault::kUnknown) router_.Heard(*route.member);
   if (fault == Fault::kNoLeader) router_.FoundLeaderless(*route.member, status);
   if (fault != Fault::kStaleToken && fault != Fault::kLoginOff) return failure;
   if (has_login()) {

@@ -57,10 +57,10 @@ class Caller {
   // The same without moving the response, which lasts until `reply` returns.
   template <class Response>
   core::Pending CallInPlace(Rpc rpc, core::Reply<Message*> reply) {
-    const TermOf term_of = [](const Message& message) {
-      return static_cast<const Response&>(message).header().raft_term();
+    const HeaderOf header_of = [](const Message& message) -> const wire::ResponseHeader& {
+      return static_cast<const Response&>(message).header();
     };
-    return CallUntyped(std::move(rpc), term_of, std::move(reply));
+    return CallUntyped(std::move(rpc), header_of, std::move(reply));
   }
 
   // Connects and logs in as needed. A failure means that nothing of the caller's was sent.
@@ -76,9 +76,9 @@ class Caller {
  private:
   class Request;
   class RouteSearch;
-  using TermOf = std::uint64_t (*)(const Message&);
+  using HeaderOf = const wire::ResponseHeader& (*)(const Message&);
 
-  core::Pending CallUntyped(Rpc rpc, TermOf term_of, core::Reply<Message*> reply);
+  core::Pending CallUntyped(Rpc rpc, HeaderOf header_of, core::Reply<Message*> reply);
   std::optional<Route> RouteNow(bool anonymous) const;
   void LogIn(const core::Attempt& attempt);
 

@@ -150,7 +150,8 @@ class TwoWayStream final : public Stream {
   core::Pending expected_;
 };
 
-std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const TlsMaterial& tls) {
+std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const std::string& address,
+                                    const TlsMaterial& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
@@ -167,10 +168,15 @@ std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const TlsMaterial&
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 10'000);  // In fact the time to connect.
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);
-  if (!tls.server_name.empty()) arguments.SetSslTargetNameOverride(tls.server_name);
+  if (!tls.server_name.empty()) {
+    arguments.SetSslTargetNameOverride(tls.server_name);
+  } else if (address != endpoint.host) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, endpoint.Name());  // The name to verify.
+  }
+  Endpoint resolved = endpoint;
+  resolved.host = address;
   const core::SignalsBlocked blocked;
-  return grpc::CreateCustomChannel(endpoint.Target(),
+  return grpc::CreateCustomChannel(resolved.Target(),
                                    endpoint.tls ? grpc::SslCredentials({tls.ca, tls.key, tls.cert})
                                                 : grpc::InsecureChannelCredentials(),
                                    arguments);
@@ -212,9 +218,9 @@ struct Channel::Impl {
   stubs::Auth::Stub auth{channel};
 };
 
-Channel::Channel(Queue& queue, const Endpoint& endpoint, const TlsMaterial& tls,
-                 absl::AnyInvocable<void()> on_change)
-    : impl_(std::make_unique<Impl>(queue, Dial(endpoint, tls), std::move(on_change))) {
+Channel::Channel(Queue& queue, const Endpoint& endpoint, const std::string& address,
+                 const TlsMaterial& tls, absl::AnyInvocable<void()> on_change)
+    : impl_(std::make_unique<Impl>(queue, Dial(endpoint, address, tls), std::move(on_change))) {
   impl_->Follow();
 }
 

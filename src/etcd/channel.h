@@ -61,15 +61,15 @@ class Stream {
   virtual void Send(const Message& request) = 0;
 };
 
-// A connection to one endpoint, dialled at once and again whenever it breaks. Calls and streams may
-// outlive it. Their errors carry gRPC's code and message.
+// A connection to one address of an endpoint, dialled at once and again whenever it breaks. Calls
+// and streams may outlive it. Their errors carry gRPC's code and message.
 class Channel {
  public:
   enum class State { kConnecting, kReady, kFailed };
 
   // `on_change` may destroy the channel.
-  Channel(Queue& queue, const Endpoint& endpoint, const TlsMaterial& tls,
-          absl::AnyInvocable<void()> on_change);
+  Channel(Queue& queue, const Endpoint& endpoint, const std::string& address,
+          const TlsMaterial& tls, absl::AnyInvocable<void()> on_change);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();

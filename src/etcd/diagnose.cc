@@ -33,10 +33,9 @@ constexpr int kSliceMillis = 10;
 
 // gRPC's own words, where they are enough. They are used for the message only.
 std::optional<absl::Status> PlainCause(const absl::Status& failure) {
-  constexpr std::array<std::pair<const char*, const char*>, 7> kCauses = {{
+  constexpr std::array<std::pair<const char*, const char*>, 6> kCauses = {{
       {"Connection refused", "connection refused"},
-      {"DNS resolution failed", "the host name does not resolve"},
-      {"errors resolving", "the host name does not resolve"},
+      {"Cannot assign requested address", "the network is unreachable"},
       {"No route to host", "no route to the host"},
       {"Network is unreachable", "the network is unreachable"},
       {"No such file", "there is no such socket"},

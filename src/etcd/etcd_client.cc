@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "core/access.h"
@@ -31,6 +33,13 @@ absl::Status CheckOptions(const EtcdOptions& options) {
   }
   if (options.max_request_bytes == 0) return absl::InvalidArgumentError("max_request_bytes is 0");
   return core::CheckPolicy(options.retry);
+}
+
+// By default they stay out of the URL's directory, where other programs would see them.
+std::vector<std::string> ReceiptPrefixes(const core::View& view, const std::string& chosen) {
+  const std::string inside = view.ToStore(chosen);
+  if (chosen != etcd::kReceiptDirectory || inside == chosen) return {inside};
+  return {chosen, inside};
 }
 
 absl::Status CheckRevision(Revision revision) {
@@ -98,7 +107,7 @@ absl::StatusOr<RetryingEtcdClient> RetryingEtcdClient::Create(EtcdOptions option
   core::View view = core::View().WithUrlDirectory(parsed->directory);
   etcd::Settings settings{.endpoints = std::move(parsed->endpoints),
                           .credentials = {std::move(options.user), std::move(options.password)},
-                          .receipt_prefix = view.ToStore(options.receipt_prefix),
+                          .receipt_prefixes = ReceiptPrefixes(view, options.receipt_prefix),
                           .max_request_bytes = options.max_request_bytes,
                           .batch_puts = options.batch_puts};
   if (std::any_of(settings.endpoints.begin(), settings.endpoints.end(),

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/retry.h"
 #include "core/text.h"
+#include "etcd/classify.h"
 #include "muster_wire.pb.h"
 
 namespace muster::etcd {
@@ -29,15 +30,7 @@ class Receipts::Creation {
  public:
   Creation(Receipts& receipts, const core::Attempt& attempt, core::Reply<Slot> reply)
       : receipts_(receipts), attempt_(attempt), reply_(std::move(reply)) {
-    if (receipts.lease_ != LeaseId::kNone) {
-      Put();
-      return;
-    }
-    step_ = receipts.lease_waiters_.Add([this](const std::optional<Failure>& failure) {
-      if (failure) return std::exchange(reply_, nullptr)(*failure);
-      Put();
-    });
-    receipts.GrantLease(attempt);
+    Begin();
   }
   Creation(const Creation&) = delete;
   Creation& operator=(const Creation&) = delete;
@@ -46,10 +39,20 @@ class Receipts::Creation {
   }
 
  private:
+  void Begin() {
+    if (receipts_.lease_ != LeaseId::kNone) return Put();
+    step_ = receipts_.lease_waiters_.Add([this](const std::optional<Failure>& failure) {
+      if (failure) return std::exchange(reply_, nullptr)(*failure);
+      Put();
+    });
+    receipts_.GrantLease(attempt_);
+  }
+
   void Put() {
     slot_.lease = receipts_.lease_;
     const auto lease = static_cast<std::int64_t>(slot_.lease);
-    slot_.key = absl::StrCat(receipts_.range_.first(), absl::Hex(lease), "/", ++receipts_.created_);
+    slot_.key =
+        absl::StrCat(receipts_.directories_.front(), absl::Hex(lease), "/", ++receipts_.created_);
     auto request = std::make_shared<wire::PutRequest>();
     request->set_key(slot_.key);
     request->set_lease(lease);
@@ -67,6 +70,10 @@ class Receipts::Creation {
     }
     Failure& failure = *std::get_if<Failure>(&outcome);
     orphaned_ = std::exchange(failure.maybe_applied, false);
+    if (Classify(failure.status) == Fault::kDenied &&
+        (!slot_.key.starts_with(receipts_.directories_.front()) || receipts_.UseNextDirectory())) {
+      return Begin();
+    }
     if (IsLeaseLost(failure.status)) {
       receipts_.ForgetLease(slot_.lease);
       failure.status = absl::UnavailableError("the lease of the write receipts had expired");
@@ -83,10 +90,18 @@ class Receipts::Creation {
   Pending step_;
 };
 
-Receipts::Receipts(core::Connection& connection, Caller& caller, const std::string& prefix)
-    : client_(core::Client(connection, {}, {}).Persistent()),
-      caller_(caller),
-      range_(KeyRange::Prefix(prefix)) {}
+Receipts::Receipts(core::Connection& connection, Caller& caller,
+                   const std::vector<std::string>& prefixes)
+    : client_(core::Client(connection, {}, {}).Persistent()), caller_(caller) {
+  for (std::string prefix : prefixes) {
+    hidden_.Add(prefix);
+    // So that clients with other prefixes know these keys for receipts too.
+    if (!prefix.ends_with(kReceiptDirectory)) {
+      prefix += kReceiptDirectory.substr(prefix.ends_with('/') ? 1 : 0);
+    }
+    directories_.push_back(std::move(prefix));
+  }
+}
 
 std::optional<Slot> Receipts::TakeIdle() {
   if (idle_.empty()) return std::nullopt;
@@ -129,7 +144,8 @@ void Receipts::ForgetLease(LeaseId lease) {
 
 void Receipts::Return(Slot slot) {
   if (slot.lease != lease_) return;
-  if (idle_.size() >= kMaxIdle) return Retire(slot.key);
+  if (idle_.size() >= kMaxIdle || !slot.key.starts_with(directories_.front()))
+    return Retire(slot.key);
   idle_.push_back(std::move(slot));
 }
 
@@ -155,7 +171,15 @@ void Receipts::FoundStale(const Slot& slot) {
 
 bool Receipts::permitted() const { return client_.loop().Now() >= forbidden_until_; }
 
+bool Receipts::UseNextDirectory() {
+  if (directories_.size() == 1) return false;
+  directories_.erase(directories_.begin());
+  idle_.clear();
+  return true;
+}
+
 void Receipts::Forbid() {
+  if (UseNextDirectory()) return;
   forbidden_until_ = client_.loop().Now() + kForbiddenFor;
   WarnUnguarded(
       "this user may not read and write there; set receipt_prefix, or a directory in the URL, "
@@ -165,9 +189,10 @@ void Receipts::Forbid() {
 void Receipts::WarnUnguarded(const char* why) {
   if (std::find(warnings_.begin(), warnings_.end(), why) != warnings_.end()) return;
   warnings_.push_back(why);
-  core::Log(LogLevel::kWarning,
-            absl::StrCat("writing at most once, so a lost reply will mean \"outcome unknown\": no ",
-                         "receipt can be kept under ", core::Quote(range_.first()), ": ", why));
+  core::Log(
+      LogLevel::kWarning,
+      absl::StrCat("writing at most once, so a lost reply will mean \"outcome unknown\": no ",
+                   "receipt can be kept under ", core::Quote(directories_.front()), ": ", why));
 }
 
 Pending Receipts::TidyUp(core::Task done) {

@@ -11,6 +11,7 @@
 #include "core/client.h"
 #include "core/listeners.h"
 #include "etcd/caller.h"
+#include "etcd/hidden_keys.h"
 
 namespace muster::etcd {
 
@@ -23,13 +24,13 @@ struct Slot {
   core::Epoch epoch = 0;
 };
 
-// A pool of slots, named "<prefix><lease id>/<counter>", under one lease that is granted at the
+// A pool of slots, named "<directory><lease id>/<counter>", under one lease that is granted at the
 // first write. A name is never used twice, so a late request cannot meet a new slot.
 class Receipts {
  public:
-  Receipts(core::Connection& connection, Caller& caller, const std::string& prefix);
+  Receipts(core::Connection& connection, Caller& caller, const std::vector<std::string>& prefixes);
 
-  const KeyRange& range() const { return range_; }
+  const HiddenKeys& hidden() const { return hidden_; }
 
   std::optional<Slot> TakeIdle();
   // One attempt to make a new slot.
@@ -41,7 +42,7 @@ class Receipts {
   // The slot had changed or gone, as the idle ones probably have too.
   void FoundStale(const Slot& slot);
 
-  // False for a while after the user was found to have no right to the prefix.
+  // False for a while after the user was found to have no right to any of the prefixes.
   bool permitted() const;
   void Forbid();
   // Says, once for each `why`, that a write goes without a receipt.
@@ -55,10 +56,12 @@ class Receipts {
 
   void GrantLease(const core::Attempt& attempt);
   void ForgetLease(LeaseId lease);
+  bool UseNextDirectory();
 
   core::Client client_;
   Caller& caller_;
-  const KeyRange range_;
+  HiddenKeys hidden_;
+  std::vector<std::string> directories_;  // The first is in use.
   LeaseId lease_ = LeaseId::kNone;
   std::uint64_t created_ = 0;
   std::vector<Slot> idle_;

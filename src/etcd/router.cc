@@ -1,7 +1,7 @@
 #include "etcd/router.h"
 
 #include <algorithm>
-#include <random>
+#include <set>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -22,7 +22,8 @@ using core::Pending;
 using core::TimePoint;
 using Phase = ConnectionState::Phase;
 
-// A reply this late sets off a probe. A lone endpoint cannot be left, so there it is less urgent.
+// A reply this late sets off a probe. A lone address may well be a lone member, so there it
+// is less urgent.
 constexpr Duration kLate{250};
 constexpr Duration kLateWhenAlone{1'000};
 // Just over a default session's time between refreshes, so that those make probes needless.
@@ -33,6 +34,10 @@ constexpr Duration kUnproved{30'000};
 constexpr Duration kLookAround{200};
 // It is left when it has taken this much longer, and three times as long as a rival.
 constexpr Duration kGrace{300};
+constexpr Duration kWaitForMajority{1'000};
+// A spare connection that has reached no good member by now is dialled again.
+constexpr Duration kFirstRedial{400};
+constexpr int kRedialDoublings = 3;
 constexpr Duration kProbeGap{150};
 constexpr Duration kDiagnosisGap{1'000};
 constexpr Duration kTick{50};
@@ -40,9 +45,8 @@ constexpr Duration kTick{50};
 constexpr Duration kMinSilence{5'000};
 constexpr Duration kMaxSilence{30'000};
 
-bool IsReady(const Member& member) {
-  return member.channel && member.channel->state() == Channel::State::kReady;
-}
+bool MayBeUsable(const Member& member) { return member.primary() && member.problem.ok(); }
+bool IsLeaderless(const Member& member) { return member.leaderless; }
 
 absl::Status Silent(Duration silence) {
   return absl::UnavailableError("no answer for " + core::FormatDuration(silence));
@@ -69,14 +73,16 @@ Router::Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endp
                TlsMaterial tls, absl::AnyInvocable<void()> on_change)
     : loop_(loop),
       queue_(queue),
-      tls_(std::move(tls)),
       on_change_(std::move(on_change)),
-      silence_limit_(kMinSilence) {
-  for (const Endpoint& endpoint : endpoints) {
-    members_.push_back({.endpoint = endpoint, .name = endpoint.Name()});
-  }
-  std::shuffle(members_.begin(), members_.end(), std::mt19937_64(loop.Random()));
-}
+      members_(loop, endpoints, /*spares=*/on_change_ && endpoints.size() == 1),
+      lookups_(loop, endpoints, std::move(tls),
+               {.on_addresses =
+                    [this](const Endpoint& endpoint, const Addresses& addresses) {
+                      members_.SetAddresses(endpoint, addresses, current_);
+                      ReviewAt(loop_.Now());
+                    },
+                .on_tls = [this] { ReviewAt(loop_.Now()); }}),
+      silence_limit_(kMinSilence) {}
 
 ConnectionState Router::state() const {
   ConnectionState state;
@@ -86,17 +92,16 @@ ConnectionState Router::state() const {
     state.endpoint = current_->name;
   } else if (searching_since_) {
     const auto any = [&](auto test) { return std::any_of(members_.begin(), members_.end(), test); };
-    state.phase = any([](const Member& member) { return member.problem.ok(); }) ? Phase::kConnecting
-                  : any([](const Member& member) { return member.leaderless; })
-                      ? Phase::kDegraded
-                      : Phase::kDisconnected;
+    state.phase = two_clusters_.ok() && any(MayBeUsable) ? Phase::kConnecting
+                  : any(IsLeaderless)                    ? Phase::kDegraded
+                                                         : Phase::kDisconnected;
     state.detail = core::MessageOf(Unusable().status);
   }
   return state;
 }
 
 Member* Router::Current() const {
-  return current_ != nullptr && IsReady(*current_) ? current_ : nullptr;
+  return current_ != nullptr && current_->ready() ? current_ : nullptr;
 }
 
 Pending Router::WhenReady(Duration timeout, core::Reply<Member*> reply) {
@@ -136,16 +141,31 @@ Pending Router::TrackStream(bool may_be_quiet, DropHandler on_drop) {
   });
 }
 
-void Router::Heard(Member& member, std::uint64_t term) {
-  last_heard_ = member.heard = loop_.Now();
-  if (term == 0 || &member != current_) return;
-  if (std::exchange(term_, term) != 0) return;
+void Router::Heard(Member& member) { last_heard_ = member.heard = loop_.Now(); }
+
+void Router::Heard(Member& member, const wire::ResponseHeader& header) {
+  Heard(member);
+  if (&member != current_) return;
+  if (const core::Epoch id = header.cluster_id(); id != 0 && id != member.cluster) {
+    if (members_.cluster() == 0 || (member.cluster == 0 && members_.alone()))
+      members_.UseCluster(id);
+    members_.Identify(member, id);
+    replaced_ |= members_.IsForeign(member);
+    if (replaced_) ReviewAt(loop_.Now());
+  }
+  revision_ = std::max(revision_, header.revision());
+  const std::uint64_t term = header.raft_term();
+  if (term == 0 || std::exchange(term_, term) != 0) return;
   for (auto& [id, request] : requests_) request.term = term;
 }
 
-void Router::Served(Member& member, std::uint64_t term) {
-  Heard(member, term);
-  if (&member == current_) served_ = member.heard;
+void Router::Served(Member& member, const wire::ResponseHeader& header, Revision floor) {
+  Heard(member, header);
+  if (&member != current_) return;
+  served_ = member.heard;
+  if (header.revision() == 0 || header.revision() >= floor) return;
+  replaced_ = true;
+  ReviewAt(loop_.Now());
 }
 
 void Router::FoundLeaderless(Member& member, const absl::Status& why) {
@@ -159,7 +179,7 @@ void Router::Disconnect() {
   current_ = nullptr;
   review_.Cancel();
   streams_.NotifyOnce({.status = core::ClosedError()});
-  for (Member& member : members_) HangUp(member);
+  for (Member& member : members_) member.HangUp();
 }
 
 void Router::ReviewAt(TimePoint when) {
@@ -176,51 +196,105 @@ void Router::Review() {
   if (current_ == nullptr) Search();
   if (on_change_) on_change_();
   if (current_ != nullptr) return waiters_.NotifyOnce(current_);
-  if (std::none_of(members_.begin(), members_.end(),
-                   [](const Member& member) { return member.problem.ok(); })) {
+  if (!two_clusters_.ok() || std::none_of(members_.begin(), members_.end(), MayBeUsable)) {
     waiters_.NotifyOnce(Unusable());
   }
 }
 
 void Router::Search() {
   const TimePoint now = loop_.Now();
-  if (!searching_since_) searching_since_ = now;
-  for (Member& member : members_) {
-    if (IsReady(member) && !member.leaderless) return Use(member);
-  }
-  // At first only the preferred member is dialled, so that clients really do spread.
-  const bool widely = ever_connected_ || !members_.front().problem.ok() ||
-                      Elapsed(*searching_since_, now) >= kLookAround;
-  for (Member& member : members_) {
-    Dial(member);
-    const Channel::State link = member.channel->state();
-    if (link != Channel::State::kReady && std::exchange(member.leaderless, false)) {
-      member.problem = absl::OkStatus();
-    }
-    const Duration rest = Elapsed(member.probe_ended, now);
-    if (link == Channel::State::kReady
-            ? rest >= kProbeGap
-            : link == Channel::State::kFailed && (member.problem.ok() || rest >= kDiagnosisGap)) {
-      Probe(member);
-    }
-    if (link == Channel::State::kConnecting && member.problem.ok() &&
-        Elapsed(*searching_since_, now) >= silence_limit_) {
-      member.problem = Silent(silence_limit_);
-    }
-    if (!widely) break;
+  if (!searching_since_) {
+    searching_since_ = now;
+    lookups_.RereadTls();
   }
   ReviewAt(now + kProbeGap);
+  if (lookups_.awaits_tls()) return lookups_.Repeat();
+  for (Member& member : members_) {
+    if (!member.listed || (member.channel && member.tls != lookups_.tls())) member.HangUp();
+    if (member.ready()) continue;
+    member.asked = member.identified = false;
+    if (std::exchange(member.leaderless, false)) member.problem = absl::OkStatus();
+  }
+  if (Member* member = Choose()) return Use(*member);
+
+  lookups_.Repeat();
+  const Duration waited = Elapsed(searching_since_.value_or(now), now);
+  const bool spares =
+      waited >= kLateWhenAlone || std::any_of(members_.begin(), members_.end(), IsLeaderless);
+  for (Member& member : members_) {
+    if (!member.listed || !member.address || (member.spare && !spares)) continue;
+    if (member.spare && !member.usable()) RedialIfStuck(member);
+    LookAt(member);
+    if (!member.identified && !member.Is(Channel::State::kFailed) && member.problem.ok() &&
+        waited >= silence_limit_) {
+      member.problem = Silent(silence_limit_);
+    }
+  }
+}
+
+Member* Router::Choose() {
+  if (members_.alone()) {
+    // With nothing to compare it with, its first answer can tell the rest.
+    for (Member& member : members_) {
+      if (member.spare || !member.ready() || member.asked || member.leaderless) continue;
+      member.cluster = 0;
+      return &member;
+    }
+  } else if (!ever_connected_) {
+    two_clusters_ = members_.CheckOneCluster();
+    if (!two_clusters_.ok() || !HeardEnough()) return nullptr;
+  }
+  for (Member& member : members_) {
+    if (!member.usable()) continue;
+    if (!members_.IsForeign(member) || members_.ReplacedBy(member.cluster)) return &member;
+    member.problem = absl::UnavailableError("it belongs to another cluster than the one in use");
+  }
+  return nullptr;
+}
+
+// Whether all have given their cluster's id or failed, or the rest have had their time.
+bool Router::HeardEnough() {
+  int all = 0, identified = 0, awaited = 0;
+  for (const Member& member : members_) {
+    if (member.identified && !first_answer_) first_answer_ = loop_.Now();
+    if (!member.primary()) continue;
+    ++all;
+    identified += member.identified ? 1 : 0;
+    awaited +=
+        member.identified || !member.problem.ok() || member.Is(Channel::State::kFailed) ? 0 : 1;
+  }
+  // Two clients cannot find different majorities, so with one the rest matter less.
+  const Duration wait = 2 * identified > all ? kLookAround : kWaitForMajority;
+  return first_answer_ && (awaited == 0 || Elapsed(*first_answer_, loop_.Now()) >= wait);
+}
+
+void Router::LookAt(Member& member) {
+  Dial(member);
+  const Duration rest = Elapsed(member.probe_ended, loop_.Now());
+  if (member.ready()) {
+    if (!member.asked || rest >= (member.usable() ? kDiagnosisGap : kProbeGap)) Probe(member);
+  } else if (member.Is(Channel::State::kFailed) && !member.spare) {
+    if (member.problem.ok() || rest >= kDiagnosisGap) Probe(member);
+  }
 }
 
 void Router::Supervise(Member& current) {
-  if (!IsReady(current)) return Leave(absl::UnavailableError("the connection was lost"));
+  if (!current.ready()) {
+    current.asked = current.identified = false;
+    return Leave(absl::UnavailableError("the connection was lost"));
+  }
   if (current.leaderless) return Leave(current.problem);
+  if (replaced_) {
+    current.asked = current.identified = false;
+    return Leave(absl::UnavailableError("the store was restored or replaced"));
+  }
   const TimePoint now = loop_.Now();
   if (!current.probe) {
     const TimePoint due = SuspicionDue(current);
     if (due > now) {
       for (Member& other : members_) {
-        if (&other != &current) HangUp(other);
+        other.redials = 0;
+        if (&other != &current) other.HangUp();
       }
       return ReviewAt(due);
     }
@@ -233,21 +307,33 @@ void Router::Supervise(Member& current) {
       rival != nullptr &&
       stuck >= kLookAround + std::max(kGrace, 3 * rival->probe_took.value_or(kGrace));
   if (!outrun && silence < silence_limit_) return ReviewAt(now + kTick);
-  HangUp(current);
-  current.problem = Silent(stuck);
+  current.HangUp();
+  for (Member& member : members_) {
+    if (&member == &current || (rival == nullptr && member.address == current.address &&
+                                member.endpoint == current.endpoint)) {
+      member.problem = Silent(stuck);
+    }
+  }
   Leave(current.problem);
 }
 
 // Probes the others, and returns the fastest that has proved well since `current` fell silent.
 Member* Router::Rival(const Member& current) {
+  lookups_.Repeat();
   Member* rival = nullptr;
   for (Member& other : members_) {
-    if (&other == &current) continue;
+    if (&other == &current || !other.listed || !other.address) continue;
+    if (other.spare && other.address != current.address) continue;
+    // The second connection to the address, whichever of the two is in use.
+    if ((other.spare || (current.spare && other.address == current.address)) && !other.probe_took) {
+      RedialIfStuck(other);
+    }
     Dial(other);
-    if (!IsReady(other)) continue;
+    if (!other.ready()) continue;
     // Again even if it has answered: a probe that spanned an election says little about its speed.
     if (Elapsed(other.probe_ended, loop_.Now()) >= kProbeGap) Probe(other);
-    if (!other.probe && other.probe_took && other.probe_sent >= current.probe_sent &&
+    if (!other.probe && other.probe_took && !members_.IsForeign(other) &&
+        other.probe_sent >= current.probe_sent &&
         (rival == nullptr || other.probe_took < rival->probe_took)) {
       rival = &other;
     }
@@ -257,15 +343,15 @@ Member* Router::Rival(const Member& current) {
 
 TimePoint Router::SuspicionDue(const Member& current) const {
   TimePoint due = quiet_streams_ > 0 ? current.heard + kQuiet : TimePoint::max();
-  if (quiet_streams_ > 0 && members_.size() > 1) {
+  if (quiet_streams_ > 0) {
     due = std::min(due, std::max(served_ + kUnproved, current.probe_ended + kProbeGap));
   }
   const auto oldest = std::find_if(requests_.begin(), requests_.end(), [&](const auto& request) {
     return request.second.member == &current;
   });
   if (oldest == requests_.end()) return due;
-  const Duration late = members_.size() > 1 ? kLate : kLateWhenAlone;
-  const Duration gap = members_.size() > 1 ? kProbeGap : kLateWhenAlone;
+  const Duration late = members_.alone() ? kLateWhenAlone : kLate;
+  const Duration gap = members_.alone() ? kLateWhenAlone : kProbeGap;
   return std::min(due, std::max(oldest->second.sent + late, current.probe_ended + gap));
 }
 
@@ -277,7 +363,12 @@ void Router::Use(Member& member) {
   ever_connected_ = true;
   searching_since_.reset();
   member.problem = absl::OkStatus();
-  Served(member, 0);
+  members_.UseCluster(member.cluster);
+  two_clusters_ = absl::OkStatus();
+  replaced_ = false;
+  revision_ = 0;
+  Heard(member);
+  served_ = member.heard;
   ReviewAt(loop_.Now() + kLate);
 }
 
@@ -301,49 +392,60 @@ void Router::DropRequests(const absl::Status& why, absl::FunctionRef<bool(const 
 }
 
 void Router::Dial(Member& member) {
-  if (member.channel) return;
-  member.channel =
-      std::make_unique<Channel>(queue_, member.endpoint, tls_, [this] { ReviewAt(loop_.Now()); });
+  if (member.channel && member.tls == lookups_.tls()) return;
+  if (member.channel) member.HangUp();
+  member.tls = lookups_.tls();
+  member.dialled = loop_.Now();
+  member.channel = std::make_unique<Channel>(queue_, member.endpoint, member.address.value_or(""),
+                                             *member.tls, [this] { ReviewAt(loop_.Now()); });
 }
 
-void Router::HangUp(Member& member) {
-  member.probe.Cancel();
-  member.probe_limit.Cancel();
-  member.reading_since.reset();
-  member.probe_took.reset();
-  member.channel.reset();
-  member.leaderless = false;
-  member.problem = absl::OkStatus();
+// A channel that has failed dials again by itself.
+void Router::RedialIfStuck(Member& spare) {
+  if (!spare.channel || spare.Is(Channel::State::kFailed)) return;
+  if (Elapsed(spare.dialled, loop_.Now()) < kFirstRedial * (1 << spare.redials)) return;
+  spare.redials = std::min(spare.redials + 1, kRedialDoublings);
+  spare.HangUp();
 }
 
 void Router::Probe(Member& member) {
   if (member.probe) return;
+  member.asked = member.ready();
   member.probe_sent = loop_.Now();
   member.probe = member.channel->Call(
       Method::kStatus, wire::StatusRequest(), {},
       [this, &member](const absl::StatusOr<Message*>& reply) { Probed(member, reply); });
   member.probe_limit = loop_.After(silence_limit_, [this, &member] {
     if (&member == current_) return;  // Supervise judges that one.
-    HangUp(member);
+    member.HangUp();
     EndProbe(member, Silent(silence_limit_));
   });
 }
 
 void Router::Probed(Member& member, const absl::StatusOr<Message*>& reply) {
   if (!reply.ok() && Classify(reply.status()) == Fault::kUnknown) {
-    if (IsReady(member)) return EndProbe(member, member.problem);
+    if (member.ready()) return EndProbe(member, member.problem);
     member.probe =
-        Diagnose(loop_, member.endpoint, tls_, reply.status(),
+        Diagnose(loop_, member.endpoint, tls(), reply.status(),
                  [this, &member](absl::Status cause) { EndProbe(member, std::move(cause)); });
     return;
   }
   // Any other refusal, such as for want of a login, is still an answer from a member with a leader.
   const auto* status = reply.ok() ? static_cast<const wire::StatusResponse*>(*reply) : nullptr;
-  Heard(member, status != nullptr ? status->header().raft_term() : 0);
-  member.leaderless = status != nullptr ? status->leader() == 0 || status->islearner()
-                                        : Classify(reply.status()) == Fault::kNoLeader;
-  if (member.leaderless) return EndProbe(member, absl::UnavailableError("etcdserver: no leader"));
-  if (current_ != nullptr && members_.size() > 1) {
+  const auto& header =
+      status != nullptr ? status->header() : wire::ResponseHeader::default_instance();
+  Heard(member, header);
+  const bool learner = status != nullptr && status->islearner();
+  const bool headless =
+      status != nullptr ? status->leader() == 0 : Classify(reply.status()) == Fault::kNoLeader;
+  member.leaderless = on_change_ && (learner || headless);
+  if (status != nullptr) members_.Identify(member, header.cluster_id());
+  if (member.leaderless) {
+    return EndProbe(member,
+                    absl::UnavailableError(learner ? "it is a learner" : "etcdserver: no leader"));
+  }
+  if (!member.identified) return AskForClusterId(member);
+  if (current_ != nullptr) {
     ProbeRead(member);
   } else {
     EndProbe(member, absl::OkStatus());
@@ -351,10 +453,29 @@ void Router::Probed(Member& member, const absl::StatusOr<Message*>& reply) {
   DropWhatTheOldLeaderTook(member);
 }
 
+// Newer servers give their status only after a login, but name their cluster when they refuse a
+// watch.
+void Router::AskForClusterId(Member& member) {
+  std::unique_ptr<Stream> stream = member.channel->Open(
+      StreamMethod::kWatch, {}, [this, &member](const absl::StatusOr<Message*>& reply) {
+        const auto* refusal =
+            reply.ok() ? static_cast<const wire::WatchResponse*>(*reply) : nullptr;
+        if (refusal != nullptr) Heard(member, refusal->header());
+        members_.Identify(member, refusal != nullptr ? refusal->header().cluster_id() : 0);
+        EndProbe(member, absl::OkStatus());
+      });
+  wire::WatchRequest empty_range;
+  empty_range.mutable_create_request()->set_key("/");
+  empty_range.mutable_create_request()->set_range_end("/");
+  stream->Send(empty_range);
+  member.probe = Pending([stream = std::move(stream)] {});
+}
+
 void Router::ProbeRead(Member& member) {
   member.reading_since = loop_.Now();
   member.probe = member.channel->Call(
-      Method::kRange, ProbingRead(), {}, [this, &member](const absl::StatusOr<Message*>& reply) {
+      Method::kRange, ProbingRead(), {},
+      [this, &member, floor = revision_](const absl::StatusOr<Message*>& reply) {
         const Fault fault = reply.ok() ? Fault::kRejected : Classify(reply.status());
         EndProbe(member, absl::OkStatus());
         if (fault == Fault::kNoLeader) return FoundLeaderless(member, reply.status());
@@ -363,7 +484,8 @@ void Router::ProbeRead(Member& member) {
           return;
         }
         const auto* read = reply.ok() ? static_cast<const wire::RangeResponse*>(*reply) : nullptr;
-        Served(member, read != nullptr ? read->header().raft_term() : 0);
+        Served(member, read != nullptr ? read->header() : wire::ResponseHeader::default_instance(),
+               floor);
         member.probe_took = Elapsed(member.probe_sent, loop_.Now());
         DropWhatTheOldLeaderTook(member);
       });
@@ -387,21 +509,21 @@ void Router::EndProbe(Member& member, absl::Status problem) {
 }
 
 Failure Router::Unusable() const {
-  std::map<std::string, std::vector<std::string>> names_by_cause;
-  std::vector<std::string> names;
-  std::size_t misconfigured = 0;
+  if (!two_clusters_.ok()) return {.status = two_clusters_};
+  std::map<std::string, std::set<std::string>> names_by_cause;
+  std::set<std::string> names, misconfigured;
   absl::StatusCode code = absl::StatusCode::kUnavailable;
   for (const Member& member : members_) {
-    if (!member.channel && member.problem.ok()) continue;
+    if (!member.primary()) continue;
     const std::string cause = core::MessageOf(member.problem);
-    names_by_cause[cause.empty() ? "no answer yet" : cause].push_back(member.name);
-    names.push_back(member.name);
+    names_by_cause[cause.empty() ? "no answer yet" : cause].insert(member.name);
+    names.insert(member.name);
     if (member.problem.ok() || absl::IsUnavailable(member.problem)) continue;
-    ++misconfigured;
+    misconfigured.insert(member.name);
     code = member.problem.code();
   }
   // Settings that once worked are not to blame, so then even a bad certificate is waited out.
-  const bool hopeless = !ever_connected_ && 2 * misconfigured > members_.size();
+  const bool hopeless = !ever_connected_ && 2 * misconfigured.size() > names.size();
   std::vector<std::string> causes;
   causes.reserve(names_by_cause.size());
   for (const auto& [cause, affected] : names_by_cause) {

@@ -15,6 +15,8 @@
 #include "core/loop.h"
 #include "etcd/channel.h"
 #include "etcd/endpoints.h"
+#include "etcd/lookups.h"
+#include "etcd/members.h"
 #include "etcd/tls.h"
 
 namespace muster::wire {
@@ -28,22 +30,6 @@ namespace muster::etcd {
 // leader.
 wire::RangeRequest ProbingRead();
 
-struct Member {
-  Endpoint endpoint{};
-  std::string name{};
-  std::unique_ptr<Channel> channel{};  // Null unless it is in use or being looked at.
-  absl::Status problem{};              // Why it cannot be used, as far as is known.
-  bool leaderless = false;
-  core::TimePoint heard{};  // When anything last came from it.
-
-  core::Pending probe{};  // Set while a probe or a diagnosis is under way.
-  core::Pending probe_limit{};
-  core::TimePoint probe_sent{};
-  std::optional<core::TimePoint> reading_since{};  // The probe is at its second step.
-  core::TimePoint probe_ended{};
-  std::optional<Duration> probe_took{};  // Set if the last probe found it well.
-};
-
 // All traffic goes to one member, chosen at random so that clients spread. A slow reply alone
 // proves nothing, so it only sets off a probe: a status request, which a member answers by itself,
 // and then a linearizable read, which one with a stalled disk does not.
@@ -52,11 +38,15 @@ struct Member {
 //   the probe finds a new leader          drop the late requests, which the old one took with it
 //   it is silent while others answer      move to one of those
 //   all are slow                          wait
+//
+// A member is asked for its cluster's id before it is used, and at first all are, so that traffic
+// never goes to two clusters.
 class Router {
  public:
   using DropHandler = absl::AnyInvocable<void(core::Failure) &&>;
 
-  // `on_change` is told when state() may have changed. Without it, nothing is logged either.
+  // `on_change` is told when state() may have changed. Without it, the router serves a health
+  // check: it logs nothing, and also uses a member that has no leader.
   Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endpoints, TlsMaterial tls,
          absl::AnyInvocable<void()> on_change);
   Router(const Router&) = delete;
@@ -65,6 +55,9 @@ class Router {
 
   core::Loop& loop() const { return loop_; }
   ConnectionState state() const;
+  const TlsMaterial& tls() const { return *lookups_.tls(); }
+  // The highest that the current member has reported.
+  Revision revision() const { return revision_; }
 
   // The member in use, if it is connected right now.
   Member* Current() const;
@@ -77,10 +70,11 @@ class Router {
   // Follows a stream to the current member. With `may_be_quiet`, silence alone sets off probes.
   core::Pending TrackStream(bool may_be_quiet, DropHandler on_drop);
 
-  // `term` is the raft term in a reply's header, or 0.
-  void Heard(Member& member, std::uint64_t term);
-  // It has answered a request that needs its log to move.
-  void Served(Member& member, std::uint64_t term);
+  void Heard(Member& member);
+  void Heard(Member& member, const wire::ResponseHeader& header);
+  // It has answered a request that needs its log to move. Unless the store was restored, the
+  // answer's revision is at least `floor`.
+  void Served(Member& member, const wire::ResponseHeader& header, Revision floor);
   void FoundLeaderless(Member& member, const absl::Status& why);
 
   // Lets go of all connections, for good.
@@ -98,15 +92,19 @@ class Router {
   void Review();
   void ReviewAt(core::TimePoint when);
   void Search();
+  Member* Choose();
+  bool HeardEnough();
+  void LookAt(Member& member);
   void Supervise(Member& current);
   Member* Rival(const Member& current);
   core::TimePoint SuspicionDue(const Member& current) const;
   void Use(Member& member);
   void Leave(const absl::Status& why);
   void Dial(Member& member);
-  static void HangUp(Member& member);
+  void RedialIfStuck(Member& spare);
   void Probe(Member& member);
   void Probed(Member& member, const absl::StatusOr<Message*>& reply);
+  void AskForClusterId(Member& member);
   void ProbeRead(Member& member);
   void DropWhatTheOldLeaderTook(const Member& member);
   void EndProbe(Member& member, absl::Status problem);
@@ -115,16 +113,22 @@ class Router {
 
   core::Loop& loop_;
   Queue& queue_;
-  const TlsMaterial tls_;
   absl::AnyInvocable<void()> on_change_;
-  std::vector<Member> members_;  // In the order in which this client prefers them.
+  Members members_;
+  Lookups lookups_;
   Member* current_ = nullptr;
   std::optional<core::TimePoint> searching_since_;
+  std::optional<core::TimePoint> first_answer_;
+  absl::Status two_clusters_;  // Why no member is used.
   bool ever_connected_ = false;
   bool disconnected_ = false;
   std::optional<core::TimePoint> last_heard_;
   core::TimePoint served_{};  // When the current member last showed that it keeps up.
   std::uint64_t term_ = 0;
+  Revision revision_ = 0;
+  // The store behind the connection in use is another. Only a proxy keeps a connection through
+  // that.
+  bool replaced_ = false;
   Duration silence_limit_;
   core::LogThrottle log_;
 

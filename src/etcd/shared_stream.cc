@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "muster_wire.pb.h"
-
 namespace muster::etcd {
 
 using core::Failure;
@@ -54,7 +52,7 @@ void SharedStream::Tell(const Message& request) {
 }
 
 void SharedStream::Heard(const wire::ResponseHeader& header) {
-  caller_.router().Heard(*route_.member, header.raft_term());
+  caller_.router().Heard(*route_.member, header);
 }
 
 void SharedStream::End(const Failure& why) {

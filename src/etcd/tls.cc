@@ -3,6 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include <filesystem>
+#include <system_error>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -26,6 +28,18 @@ absl::Status ReadPem(const char* role, const std::string& path, std::string& pem
   if (!text.ok()) return BadFile(role, path, core::MessageOf(text.status()));
   pem = *std::move(text);
   return absl::OkStatus();
+}
+
+// With absolute paths, since the process may change its directory.
+std::optional<TlsOptions> Rereadable(TlsOptions options) {
+  if (options.ca_file.empty() && options.cert_file.empty()) return std::nullopt;
+  for (std::string* path : {&options.ca_file, &options.cert_file, &options.key_file}) {
+    if (path->empty()) continue;
+    std::error_code error;
+    *path = std::filesystem::absolute(*path, error).string();
+    if (!std::filesystem::is_regular_file(*path, error)) return std::nullopt;
+  }
+  return options;
 }
 
 using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
@@ -76,12 +90,20 @@ absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options) {
   if (options.cert_file.empty() != options.key_file.empty()) {
     return absl::InvalidArgumentError("a client certificate needs both its file and its key's");
   }
-  TlsMaterial tls{.server_name = options.server_name};
+  absl::StatusOr<TlsMaterial> tls = ReadTls(options);
+  return tls.ok() ? CheckTls(options, *std::move(tls)) : tls;
+}
+
+absl::StatusOr<TlsMaterial> ReadTls(const TlsOptions& options) {
+  TlsMaterial tls{.server_name = options.server_name, .files = Rereadable(options)};
   absl::Status status = ReadPem("CA file", options.ca_file, tls.ca);
   status.Update(ReadPem("certificate file", options.cert_file, tls.cert));
   status.Update(ReadPem("key file", options.key_file, tls.key));
   if (!status.ok()) return status;
+  return tls;
+}
 
+absl::StatusOr<TlsMaterial> CheckTls(const TlsOptions& options, TlsMaterial tls) {
   const absl::Cleanup clear_errors = [] { ERR_clear_error(); };
   tls.context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (!tls.context) return absl::InternalError("OpenSSL could not be set up");
@@ -92,8 +114,8 @@ absl::StatusOr<TlsMaterial> LoadTls(const TlsOptions& options) {
                                  [&](X509* ca, int) { X509_STORE_add_cert(trusted, ca); })) {
     return BadFile("CA file", options.ca_file, "holds no PEM certificate");
   }
-  if (!options.cert_file.empty()) status = UseIdentity(options, tls);
-  if (!status.ok()) return status;
+  if (options.cert_file.empty()) return tls;
+  if (absl::Status status = UseIdentity(options, tls); !status.ok()) return status;
   return tls;
 }
 

@@ -1,5 +1,6 @@
 #include "etcd/translate.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -12,13 +13,6 @@ namespace {
 
 using Field = Condition::Field;
 using Relation = Condition::Relation;
-
-// Never none: a range with nothing visible becomes an empty one, so each step has a response.
-std::vector<KeyRange> Pieces(const KeyRange& range, const KeyRange& hidden) {
-  std::vector<KeyRange> pieces = core::Subtract(range, hidden);
-  if (pieces.empty()) pieces.push_back(KeyRange::Between(range.first(), range.first()));
-  return pieces;
-}
 
 wire::RangeRequest::SortTarget ToWire(SortBy field) {
   switch (field) {
@@ -105,13 +99,15 @@ OpResult TakeStep(wire::ResponseOp& response) {
   return {.kvs = TakeAll(*deletion.mutable_prev_kvs()), .deleted = deletion.deleted()};
 }
 
-void Merge(const Op& op, OpResult second, OpResult& result) {
+void Merge(const Op& op, OpResult second, bool last, OpResult& result) {
   result.kvs.insert(result.kvs.end(), std::make_move_iterator(second.kvs.begin()),
                     std::make_move_iterator(second.kvs.end()));
   result.count += second.count;
   result.deleted += second.deleted;
   if (op.kind != Op::Kind::kRead) return;
-  OpResult merged = core::RunQuery(std::move(result.kvs), op.query);
+  Query query = op.query;
+  query.keys_only &= last;  // Until then, the values may be needed to sort by.
+  OpResult merged = core::RunQuery(std::move(result.kvs), query);
   result.kvs = std::move(merged.kvs);
   result.more = result.more || second.more || merged.more;
 }
@@ -160,35 +156,58 @@ OpResult Take(wire::PutResponse& response) {
   return result;
 }
 
-absl::Status CheckHidden(const Txn& txn, const KeyRange& hidden) {
-  const auto refuse = [&](const char* what) {
-    return absl::InvalidArgumentError(std::string(what) + " the client's write receipts, under " +
-                                      core::Quote(hidden.first()));
+std::int64_t EraseReceipts(std::vector<KeyValue>& kvs) {
+  return static_cast<std::int64_t>(
+      std::erase_if(kvs, [](const KeyValue& kv) { return !ReceiptDirectoryOf(kv.key).empty(); }));
+}
+
+std::vector<KeyRange> RangesToSearch(const Txn& txn) {
+  std::vector<KeyRange> ranges;
+  const auto add = [&](const KeyRange& range) {
+    if (!MayHoldReceiptDirectories(range)) return;
+    if (std::find(ranges.begin(), ranges.end(), range) == ranges.end()) ranges.push_back(range);
   };
+  for (const Condition& condition : txn.when) add(condition.range);
+  for (const auto* branch : {&txn.then, &txn.otherwise}) {
+    for (const Op& op : *branch) {
+      const Query& query = op.query;
+      // A search for each waiter of a lock would grow with the square of their number.
+      const bool queue_tail = query.sort_by == SortBy::kCreateRevision &&
+                              query.order == Order::kDescending && !query.count_only;
+      const bool partial = query.count_only || query.limit > 0 || query.max_create_revision > 0;
+      if (op.kind == Op::Kind::kDelete || (partial && !queue_tail)) add(op.range);
+    }
+  }
+  return ranges;
+}
+
+absl::Status CheckHidden(const Txn& txn, const HiddenKeys& hidden) {
   for (const Condition& condition : txn.when) {
-    if (core::Overlap(condition.range, hidden) && !HoldsForNoKeys(condition) &&
-        core::Subtract(condition.range, hidden).size() > 1) {
-      return refuse("a condition that needs keys to exist cannot span");
+    if (core::IsSingleKey(condition.range) || HoldsForNoKeys(condition)) continue;
+    if (const std::vector<KeyRange> pieces = hidden.Pieces(condition.range); pieces.size() > 1) {
+      return absl::InvalidArgumentError(
+          "a condition that needs keys to exist cannot span the write receipts under " +
+          core::Quote(pieces.front().limit().value_or("")));
     }
   }
   for (const auto* branch : {&txn.then, &txn.otherwise}) {
     for (const Op& op : *branch) {
       if (op.kind == Op::Kind::kPut && hidden.Contains(op.range.first())) {
-        return refuse("the key lies among");
+        return absl::InvalidArgumentError("the key lies among muster's write receipts");
       }
     }
   }
   return absl::OkStatus();
 }
 
-void AddOps(const std::vector<Op>& ops, const KeyRange& hidden, Revision revision,
+void AddOps(const std::vector<Op>& ops, const HiddenKeys& hidden, Revision revision,
             WireOps& request) {
   for (const Op& op : ops) {
     if (op.kind == Op::Kind::kPut) {
       SetPut(op, *request.Add()->mutable_request_put());
       continue;
     }
-    const std::vector<KeyRange> pieces = Pieces(op.range, hidden);
+    const std::vector<KeyRange> pieces = hidden.Pieces(op.range);
     Query query = op.query;
     if (pieces.size() > 1 && query.sort_by == SortBy::kValue) query.keys_only = false;
     for (const KeyRange& piece : pieces) {
@@ -203,9 +222,9 @@ void AddOps(const std::vector<Op>& ops, const KeyRange& hidden, Revision revisio
   }
 }
 
-void AddTxn(const Txn& txn, const KeyRange& hidden, wire::TxnRequest& request) {
+void AddTxn(const Txn& txn, const HiddenKeys& hidden, wire::TxnRequest& request) {
   for (const Condition& condition : txn.when) {
-    for (const KeyRange& piece : Pieces(condition.range, hidden)) {
+    for (const KeyRange& piece : hidden.Pieces(condition.range)) {
       SetCompare(condition, piece, *request.add_compare());
     }
   }
@@ -218,7 +237,7 @@ void AddTxn(const Txn& txn, const KeyRange& hidden, wire::TxnRequest& request) {
   }
 }
 
-std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const KeyRange& hidden,
+std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const HiddenKeys& hidden,
                                   WireResults& responses, int first) {
   const auto next = [&] {
     return first < responses.size() ? TakeStep(responses[first++]) : OpResult();
@@ -227,18 +246,24 @@ std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const KeyRange& hi
   results.reserve(ops.size());
   for (const Op& op : ops) {
     results.push_back(next());
-    if (op.kind != Op::Kind::kPut && Pieces(op.range, hidden).size() > 1) {
-      Merge(op, next(), results.back());
+    if (op.kind == Op::Kind::kPut) continue;
+    for (std::size_t left = hidden.Pieces(op.range).size(); left > 1; --left) {
+      Merge(op, next(), /*last=*/left == 2, results.back());
     }
   }
   return results;
 }
 
-TxnResult TakeResult(const Txn& txn, const KeyRange& hidden, wire::TxnResponse& response,
+TxnResult TakeResult(const Txn& txn, const HiddenKeys& hidden, wire::TxnResponse& response,
                      int first) {
+  const std::vector<Op>& ops = response.succeeded() ? txn.then : txn.otherwise;
+  std::vector<OpResult> results = TakeResults(ops, hidden, *response.mutable_responses(), first);
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    OpResult& result = results[i];
+    (ops[i].kind == Op::Kind::kRead ? result.count : result.deleted) -= EraseReceipts(result.kvs);
+  }
   return {.succeeded = response.succeeded(),
-          .results = TakeResults(response.succeeded() ? txn.then : txn.otherwise, hidden,
-                                 *response.mutable_responses(), first),
+          .results = std::move(results),
           .revision = response.header().revision()};
 }
 

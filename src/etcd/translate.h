@@ -2,11 +2,13 @@
 // that those never show in a result or a count, and are never deleted.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "core/keys.h"
+#include "etcd/hidden_keys.h"
 #include "muster/kv.h"
 #include "muster_wire.pb.h"
 
@@ -36,18 +38,25 @@ void SetPut(const Op& op, wire::PutRequest& request);
 OpResult Take(wire::RangeResponse& response);
 OpResult Take(wire::PutResponse& response);
 
+// Returns how many there were.
+std::int64_t EraseReceipts(std::vector<KeyValue>& kvs);
+
+// The ranges in which a receipt would change what `txn` does or answers.
+std::vector<KeyRange> RangesToSearch(const Txn& txn);
+
 // Refuses a put into `hidden`, and a condition that would depend on what is there.
-absl::Status CheckHidden(const Txn& txn, const KeyRange& hidden);
+absl::Status CheckHidden(const Txn& txn, const HiddenKeys& hidden);
 
 // Append to what the request has. `revision`, if not 0, is the one that reads see.
-void AddOps(const std::vector<Op>& ops, const KeyRange& hidden, Revision revision,
+void AddOps(const std::vector<Op>& ops, const HiddenKeys& hidden, Revision revision,
             WireOps& request);
-void AddTxn(const Txn& txn, const KeyRange& hidden, wire::TxnRequest& request);
+void AddTxn(const Txn& txn, const HiddenKeys& hidden, wire::TxnRequest& request);
 
 // The results of `ops`, whose responses begin at index `first`.
-std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const KeyRange& hidden,
+std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const HiddenKeys& hidden,
                                   WireResults& responses, int first = 0);
-TxnResult TakeResult(const Txn& txn, const KeyRange& hidden, wire::TxnResponse& response,
+// Also without the receipts that `hidden` did not know of.
+TxnResult TakeResult(const Txn& txn, const HiddenKeys& hidden, wire::TxnResponse& response,
                      int first = 0);
 
 }  // namespace muster::etcd

@@ -29,9 +29,9 @@ std::string DenialKey(const KeyRange& range) {
 
 }  // namespace
 
-Watches::Watches(Caller& caller, KeyRange hidden)
+Watches::Watches(Caller& caller, const HiddenKeys& hidden)
     : caller_(caller),
-      hidden_(std::move(hidden)),
+      hidden_(hidden),
       stream_(
           caller, StreamMethod::kWatch,
           {.on_message =

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "etcd/hidden_keys.h"
 #include "etcd/shared_stream.h"
 
 namespace muster::wire {
@@ -24,7 +25,7 @@ namespace muster::etcd {
 class Watches {
  public:
   // Events on keys in `hidden` are left out.
-  Watches(Caller& caller, KeyRange hidden);
+  Watches(Caller& caller, const HiddenKeys& hidden);
 
   // As Backend::Watch.
   core::Pending Add(const KeyRange& range, std::optional<Revision> after,
@@ -56,7 +57,7 @@ class Watches {
   void End(std::int64_t id, core::Failure why);
 
   Caller& caller_;
-  const KeyRange hidden_;
+  const HiddenKeys& hidden_;
   std::map<std::int64_t, Entry> entries_;
   std::map<std::int64_t, std::int64_t> ids_;  // By the server's id.
   Server server_ = Server::kUnknown;

@@ -6,6 +6,7 @@
 
 #include "core/txn.h"
 #include "etcd/classify.h"
+#include "etcd/read.h"
 #include "etcd/settlement.h"
 #include "etcd/translate.h"
 
@@ -58,14 +59,12 @@ class EtcdWrite final : public Write {
     attempt_ = attempt;
     reply_ = std::move(reply);
     restarted_ = false;
-    if (absl::Status refusal = CheckHidden(txn_, receipts_.range()); !refusal.ok()) {
-      step_ = caller_.router().loop().Soon([this, refusal] { End(Failure{.status = refusal}); });
-    } else if (applied_) {
+    if (applied_) {
       Rebuild();
     } else if (settlement_) {
       Settle();
     } else {
-      Send();
+      Search();
     }
     return Pending([this] { step_.Cancel(); });
   }
@@ -82,6 +81,31 @@ class EtcdWrite final : public Write {
   void Withdraw() override { withdrawn_ = true; }
 
  private:
+  const HiddenKeys& hidden() const { return found_ ? *found_ : receipts_.hidden(); }
+
+  void Search() {
+    std::vector<KeyRange> ranges = RangesToSearch(txn_);
+    if (ranges.empty()) return Check();
+    step_ = FindReceipts(
+        caller_, receipts_.hidden(), std::move(ranges), 0, attempt_,
+        [this](Outcome<FoundReceipts> outcome) {
+          if (auto* failure = std::get_if<Failure>(&outcome)) {
+            failure->maybe_applied = false;
+            return End(std::move(*failure));
+          }
+          HiddenKeys& all = found_.emplace(receipts_.hidden());
+          for (const auto& directory : std::get_if<FoundReceipts>(&outcome)->directories)
+            all.Add(directory);
+          Check();
+        });
+  }
+
+  void Check() {
+    const absl::Status refusal = CheckHidden(txn_, hidden());
+    if (refusal.ok()) return Send();
+    step_ = caller_.router().loop().Soon([this, refusal] { End(Failure{.status = refusal}); });
+  }
+
   void Send() {
     if (withdrawn_) {
       step_ = caller_.router().loop().Soon([this] {
@@ -134,9 +158,9 @@ class EtcdWrite final : public Write {
       });
     }
     auto request = std::make_shared<wire::TxnRequest>();
-    AddTxn(txn_, receipts_.range(), *request);
+    AddTxn(txn_, hidden(), *request);
     Dispatch<wire::TxnResponse>(Method::kTxn, request, [this](wire::TxnResponse& response) {
-      Succeed(TakeResult(txn_, receipts_.range(), response));
+      Succeed(TakeResult(txn_, hidden(), response));
     });
   }
 
@@ -155,7 +179,7 @@ class EtcdWrite final : public Write {
     }
     AddReceipt(slot, kThenMark, *request->mutable_success());
     const int own_steps = request->success_size();
-    AddTxn(txn_, receipts_.range(), *request);
+    AddTxn(txn_, hidden(), *request);
     Dispatch<wire::TxnResponse>(Method::kTxn, request,
                                 [this, &slot = *slot_, own_steps](wire::TxnResponse& response) {
                                   if (response.succeeded() || otherwise_writes_) {
@@ -163,7 +187,7 @@ class EtcdWrite final : public Write {
                                   } else if (!ShowsUnchanged(response, slot)) {
                                     return RestartWithNewSlot();
                                   }
-                                  Succeed(TakeResult(txn_, receipts_.range(), response, own_steps));
+                                  Succeed(TakeResult(txn_, hidden(), response, own_steps));
                                 });
   }
 
@@ -260,15 +284,17 @@ class EtcdWrite final : public Write {
     reads.reserve(ops.size());
     for (const Op& op : ops) reads.push_back(Op::Read(op.range, {.keys_only = !values}));
     auto request = std::make_shared<wire::TxnRequest>();
-    AddOps(reads, receipts_.range(), known.revision - 1, *request->mutable_success());
+    AddOps(reads, hidden(), known.revision - 1, *request->mutable_success());
     step_ = caller_.Call<wire::TxnResponse>(
         {Method::kTxn, request, attempt_},
         [this, &ops, reads, result = known](Outcome<wire::TxnResponse> outcome) mutable {
           if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
           WireResults& responses = *std::get_if<wire::TxnResponse>(&outcome)->mutable_responses();
           core::KeyMap keys;
-          for (const OpResult& read : TakeResults(reads, receipts_.range(), responses)) {
-            for (const KeyValue& kv : read.kvs) keys.emplace(kv.key, kv);
+          for (const OpResult& read : TakeResults(reads, hidden(), responses)) {
+            for (const KeyValue& kv : read.kvs) {
+              if (!hidden().Contains(kv.key)) keys.emplace(kv.key, kv);
+            }
           }
           for (std::size_t i = 0; i < ops.size(); ++i) {
             result.results[i] = core::RunOp(keys, ops[i], result.revision);
@@ -304,6 +330,7 @@ class EtcdWrite final : public Write {
   core::Reply<TxnResult> reply_;
   bool restarted_ = false;  // In this attempt.
 
+  std::optional<HiddenKeys> found_;  // With the receipts that lie in the ranges of `txn_`.
   std::optional<Slot> slot_;
   bool withdrawn_ = false;
   bool in_flight_ = false;

@@ -1,19 +1,25 @@
 muster_test(etcd
   SOURCES
     audit_test.cc
+    clusters_test.cc
     endpoints_test.cc
     exactly_once_test.cc
     failover_test.cc
     fixtures.cc
     hang_up_test.cc
+    host_name.cc
     interop_test.cc
     lifetime_test.cc
     load_test.cc
+    one_address_test.cc
     proxy_test.cc
+    receipts_test.cc
     restart_test.cc
     security_test.cc
     watch_test.cc
   TIMEOUT 240)
+# For host_name.cc.
+target_link_options(etcd_test PRIVATE LINKER:--wrap=getaddrinfo LINKER:--wrap=freeaddrinfo)
 
 set(other_client other_client.pb.cc other_client.grpc.pb.cc)
 add_custom_command(

@@ -21,7 +21,7 @@ class ExactlyOnce : public RelayedEtcd {
   // learn what happened.
   template <class Write>
   auto Interrupted(bool applied, Write write, const std::function<void()>& meanwhile) {
-    applied ? relay_.DropNextReply("key") : relay_.HoldNextRequest("key");
+    applied ? relay_.DropNextReply(kReceipts) : relay_.HoldNextRequest("key");
     relay_.RefuseConnections();
     auto result = std::async(std::launch::async, write);
     EXPECT_TRUE(Eventually([&] { return client_.state().phase != Phase::kConnected; }));
@@ -58,7 +58,7 @@ TEST_F(ExactlyOnce, ALostReplyStillGivesTheTrueAnswer) {
 
   relay_.DropNextReply("key");
   EXPECT_EQ(Must(client_.Delete("key")).deleted, 1);
-  relay_.DropNextReply("key");
+  relay_.DropNextReply(kReceipts);
   const WriteResult deleted = Must(client_.DeletePrefix("key/", {.previous = true}));
   EXPECT_EQ(deleted.deleted, 2);
   EXPECT_THAT(Pairs(deleted.previous), ElementsAre("key/a=old", "key/b=old"));

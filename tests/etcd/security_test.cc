@@ -76,6 +76,44 @@ TEST(Tls, ClientCertificates) {
   EXPECT_THAT(ImmediateError(cluster.endpoint(), {}), HasSubstr("expects TLS"));
 }
 
+TEST(Tls, RenewedFilesAreUsedOnTheNextConnectionOnceTheyAreWhole) {
+  const EtcdCluster cluster({.client_certificates = true});
+  const Certificates& files = cluster.certificates();
+  Relay relay(cluster.endpoint());
+  const TempDir dir;
+  const auto install = [&](const char* name, const std::string& path) {
+    return dir.Write(name, ReadFile(path));
+  };
+  const TlsOptions tls{install("ca", files.ca), install("cert", files.client_cert),
+                       install("key", files.client_key)};
+  const RetryingEtcdClient client = ClientOf({relay.endpoint()}, {.tls = tls});
+  const auto reconnects_to = [&](const std::string& error) {
+    relay.CutConnections();
+    return Eventually([&] {
+      return ErrorOf(client.Get("k", {.call = {.timeout = 1s}})).find(error) != std::string::npos;
+    });
+  };
+  Must(client.Put("k", "v"));
+
+  const LogCapture log;
+  install("cert", files.stranger_cert);  // Its key has not come yet.
+  relay.CutConnections();
+  EXPECT_EQ(ValueOf(client, "k"), "v");
+  EXPECT_TRUE(Eventually([&] { return log.Count("does not belong") == 1; }));
+  install("key", files.stranger_key);
+  EXPECT_TRUE(reconnects_to("refused the client certificate"));
+
+  install("cert", files.client_cert);
+  install("key", files.client_key);
+  EXPECT_EQ(ValueOf(client, "k"), "v");
+  install("ca", files.wrong_ca);
+  EXPECT_TRUE(reconnects_to("not signed by the CA"));
+  dir.Write("ca", ReadFile(files.ca).substr(0, 100));
+  EXPECT_TRUE(Eventually([&] { return log.Count("holds no PEM certificate") == 1; }));
+  install("ca", files.ca);
+  EXPECT_EQ(ValueOf(client, "k"), "v");
+}
+
 TEST(Tls, ABadFileIsNamedBeforeAnythingIsDialled) {
   const TempDir dir;
   const Certificates files = MakeCertificates(dir);

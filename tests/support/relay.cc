@@ -74,7 +74,10 @@ std::string Join(std::vector<Frame>::const_iterator first, std::vector<Frame>::c
 
 class Relay::Impl {
  public:
-  explicit Impl(std::string target) : target_(std::move(target)) {
+  Impl(std::vector<std::string> targets, std::string host, int port)
+      : host_(std::move(host)),
+        number_(port != 0 ? port : port_.number()),
+        targets_(std::move(targets)) {
     Listen(true);
     thread_ = std::thread([this] { Serve(); });
   }
@@ -95,7 +98,7 @@ class Relay::Impl {
 
   void Listen(bool listen) {
     if (listen == static_cast<bool>(listener_)) return;
-    listener_ = listen ? TryListen(port_.number()) : Descriptor();
+    listener_ = listen ? TryListen(number_, host_) : Descriptor();
     if (listen && !listener_) throw std::runtime_error("the relay cannot listen on " + endpoint);
   }
 
@@ -107,9 +110,11 @@ class Relay::Impl {
 
  private:
   Port port_;
+  const std::string host_;
+  const int number_;
 
  public:
-  const std::string endpoint = port_.address();
+  const std::string endpoint = host_ + ":" + std::to_string(number_);
   // Only for use inside Control.
   Rules rules;
   RelayStats stats;
@@ -167,8 +172,9 @@ class Relay::Impl {
   void Accept() {
     Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!client) return;
-    ++stats.connections;
-    connections.push_back({RelaySide(std::move(client)), RelaySide(StartConnecting(target_))});
+    const std::string& target =
+        targets_[static_cast<std::size_t>(stats.connections++) % targets_.size()];
+    connections.push_back({RelaySide(std::move(client)), RelaySide(StartConnecting(target))});
   }
 
   std::optional<Fault::Kind> Fire(const std::string& request) {
@@ -250,7 +256,7 @@ class Relay::Impl {
     connection.Cut();
   }
 
-  const std::string target_;
+  const std::vector<std::string> targets_;
   const Descriptor wake_{CheckCall(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "eventfd")};
   Descriptor listener_;
   bool stopping_ = false;
@@ -258,7 +264,11 @@ class Relay::Impl {
   std::thread thread_;
 };
 
-Relay::Relay(std::string target) : impl_(std::make_unique<Impl>(std::move(target))) {}
+Relay::Relay(std::string target) : Relay(std::vector{std::move(target)}) {}
+Relay::Relay(std::vector<std::string> targets)
+    : impl_(std::make_unique<Impl>(std::move(targets), "127.0.0.1", 0)) {}
+Relay::Relay(std::string target, std::string host, int port)
+    : impl_(std::make_unique<Impl>(std::vector{std::move(target)}, std::move(host), port)) {}
 Relay::~Relay() = default;
 
 const std::string& Relay::endpoint() const { return impl_->endpoint; }

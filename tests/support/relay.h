@@ -23,9 +23,13 @@ struct RelayStats {
 class Relay {
  public:
   explicit Relay(std::string target);  // "host:port"
+  // A balancer, which gives each new connection to the next of `targets`.
+  explicit Relay(std::vector<std::string> targets);
+  // Listens on another loopback address, such as 127.0.0.2, at a port that the caller has reserved.
+  Relay(std::string target, std::string host, int port);
   ~Relay();
 
-  // The "127.0.0.1:port" that clients connect to.
+  // The "host:port" that clients connect to.
   const std::string& endpoint() const;
   RelayStats stats() const;
 

@@ -1,5 +1,6 @@
 #include "support/socket.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -23,14 +24,14 @@ bool Ready(const Descriptor& fd, short events) {
 
 }  // namespace
 
-Descriptor TryListen(int port) {
+Descriptor TryListen(int port, const std::string& host) {
   Descriptor fd = NewSocket();
   const int on = 1;
   setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   sockaddr_in address{};
   address.sin_family = AF_INET;
   address.sin_port = htons(port);
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  address.sin_addr.s_addr = inet_addr(host.c_str());
   const bool listening =
       bind(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
       listen(fd.get(), SOMAXCONN) == 0;

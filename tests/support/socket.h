@@ -7,8 +7,8 @@
 
 namespace muster::test {
 
-// A non-blocking listener on 127.0.0.1, or nothing if the port is taken.
-Descriptor TryListen(int port);
+// A non-blocking listener on a loopback address, or nothing if the port is taken.
+Descriptor TryListen(int port, const std::string& host = "127.0.0.1");
 
 // A non-blocking socket that has begun to connect to "host:port", or nothing if that failed at
 // once.

@@ -1,0 +1,118 @@
+#include "etcd/members.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace muster::etcd {
+namespace {
+
+std::string WithClusterId(const Member& member) {
+  const std::string address =
+      HasHostName(member.endpoint) ? member.address.value_or("") + ", " : "";
+  return absl::StrCat(member.name, " (", address, "cluster id ", absl::Hex(member.cluster), ")");
+}
+
+}  // namespace
+
+void Member::HangUp() {
+  probe.Cancel();
+  probe_limit.Cancel();
+  reading_since.reset();
+  probe_took.reset();
+  channel.reset();
+  leaderless = asked = identified = false;
+  problem = absl::OkStatus();
+}
+
+Members::Members(core::Loop& loop, const std::vector<Endpoint>& endpoints, bool spares)
+    : loop_(loop), spares_(spares) {
+  for (const Endpoint& endpoint : endpoints) {
+    Insert() = {.endpoint = endpoint, .name = endpoint.Name()};
+    if (!HasHostName(endpoint)) SetAddresses(endpoint, std::vector{endpoint.host}, nullptr);
+  }
+}
+
+Member& Members::Insert() {
+  const auto place = static_cast<std::ptrdiff_t>(loop_.Random() % (members_.size() + 1));
+  return *members_.emplace(std::next(members_.begin(), place));
+}
+
+void Members::SetAddresses(const Endpoint& endpoint, const Addresses& addresses,
+                           const Member* in_use) {
+  for (Member& member : members_) {
+    if (member.endpoint != endpoint) continue;
+    if (addresses.ok()) {
+      member.listed = std::count(addresses->begin(), addresses->end(), member.address) > 0;
+    } else if (!member.address) {
+      member.problem = addresses.status();
+    }
+  }
+  if (!addresses.ok()) return;
+  const auto add = [&](const std::string& address, bool spare) {
+    if (std::any_of(begin(), end(), [&](const Member& member) {
+          return member.endpoint == endpoint && member.address == address && member.spare == spare;
+        })) {
+      return;
+    }
+    const auto unused = std::find_if(
+        begin(), end(), [&](const Member& member) { return !member.listed && &member != in_use; });
+    Member& member = unused != end() ? *unused : Insert();
+    member.HangUp();
+    member = {.endpoint = endpoint, .name = endpoint.Name(), .address = address, .spare = spare};
+  };
+  for (const std::string& address : *addresses) {
+    add(address, /*spare=*/false);
+    if (spares_) add(address, /*spare=*/true);
+  }
+}
+
+bool Members::alone() const {
+  return std::count_if(begin(), end(), [](const Member& member) { return member.primary(); }) == 1;
+}
+
+void Members::UseCluster(core::Epoch id) {
+  if (id == 0 || std::exchange(cluster_, id) == id) return;
+  for (Member& member : members_) member.ours = member.cluster == id;
+}
+
+void Members::Identify(Member& member, core::Epoch id) const {
+  member.identified = true;
+  member.cluster = id;
+  member.ours |= id != 0 && id == cluster_;
+}
+
+bool Members::IsForeign(const Member& member) const {
+  return cluster_ != 0 && member.cluster != 0 && member.cluster != cluster_;
+}
+
+absl::Status Members::CheckOneCluster() const {
+  const Member* first = nullptr;
+  for (const Member& member : members_) {
+    if (!member.listed || member.cluster == 0) continue;
+    if (first == nullptr) first = &member;
+    if (first->cluster == member.cluster) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(WithClusterId(*first), " and ", WithClusterId(member),
+                     " belong to different etcd clusters; list the members of one cluster only"));
+  }
+  return absl::OkStatus();
+}
+
+// An address that was never seen to be ours proves nothing: it may be another cluster's all along.
+bool Members::ReplacedBy(core::Epoch id) const {
+  int known = 0, changed = 0;
+  for (const Member& member : members_) {
+    const bool answers = member.ready() && (member.identified || member.leaderless);
+    if (answers && member.cluster == cluster_) return false;
+    if (!member.primary() || !member.ours) continue;
+    ++known;
+    changed += member.cluster == id ? 1 : 0;
+  }
+  return alone() || known == 0 || 2 * changed > known;
+}
+
+}  // namespace muster::etcd
