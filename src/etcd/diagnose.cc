@@ -232,11 +232,18 @@ core::Pending Diagnose(core::Loop& loop, const Endpoint& endpoint, const TlsMate
   }
   const auto examination = std::make_shared<Examination>();
   examination->done = std::move(done);
-  std::thread thread = core::StartThread("muster-diagnose", [&loop, endpoint, tls, examination] {
-    loop.Post([examination, verdict = Examine(endpoint, tls, examination->abandoned)] {
-      if (!examination->abandoned) std::move(examination->done)(verdict);
+  std::thread thread;
+  const absl::Status started =
+      core::StartThread(thread, "muster-diagnose", [&loop, endpoint, tls, examination] {
+        loop.Post([examination, verdict = Examine(endpoint, tls, examination->abandoned)] {
+          if (!examination->abandoned) std::move(examination->done)(verdict);
+        });
+      });
+  if (!started.ok()) {
+    return loop.Soon([examination, cause = absl::UnavailableError(started.message())] {
+      std::move(examination->done)(cause);
     });
-  });
+  }
   return core::Pending([examination, thread = std::move(thread)]() mutable {
     examination->abandoned = true;
     thread.join();
