@@ -54,6 +54,7 @@ struct ReadRequest {
   KeyRange range;
   Query query{};
   Revision revision = 0;  // 0: the latest. Set only if the back end keeps_history().
+  bool counted = true;    // False: the count is not needed, and may be too high.
 };
 
 struct Page {

@@ -46,6 +46,10 @@ class Listing final : public RetryLoop {
     return !IsSingleKey(request.range) && !query.count_only && (by_key || query.limit == 0);
   }
 
+  bool CountsItself() const {
+    return request_.query.limit == 0 && request_.query.max_create_revision == 0;
+  }
+
   ReadRequest NextPage() const {
     const Query& query = request_.query;
     const std::int64_t wanted = query.limit - std::ssize(result_.kvs);
@@ -55,7 +59,8 @@ class Listing final : public RetryLoop {
             .query = {.limit = query.limit > 0 ? std::min(wanted, page_keys_) : page_keys_,
                       .keys_only = query.keys_only && query.sort_by != SortBy::kValue,
                       .max_create_revision = query.max_create_revision},
-            .revision = first ? request_.revision : result_.revision};
+            .revision = first ? request_.revision : result_.revision,
+            .counted = request_.counted && first && !CountsItself()};
   }
 
   Pending Try(const Attempt& /*attempt*/) override {
@@ -92,6 +97,7 @@ class Listing final : public RetryLoop {
     }
     if (paged_) {
       if (more && std::ssize(result_.kvs) != request_.query.limit) return Fetch();
+      if (CountsItself()) result_.count = std::ssize(result_.kvs);
       result_.kvs = RunQuery(std::move(result_.kvs), request_.query).kvs;
     }
     view_.FromStore(result_.kvs);

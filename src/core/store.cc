@@ -155,7 +155,8 @@ absl::StatusOr<Revision> Store::Scan(const KeyRange& range,
   const core::View& view = state_->client.view();
   const Client whole(*state_->connection, {}, state_->client.policy());
   core::ReadRequest next{.range = view.ToStore(range),
-                         .query = {.limit = core::kFirstScanKeys, .keys_only = options.keys_only}};
+                         .query = {.limit = core::kFirstScanKeys, .keys_only = options.keys_only},
+                         .counted = false};
   for (;;) {
     auto page = core::Await<ListResult>(*state_->connection, [&](Done<ListResult> done) {
       if (!whole.connection().backend().keeps_history()) next.query.limit = 0;

@@ -130,7 +130,9 @@ class VisibleRead {
     ListResult& list = page_.list;
     const bool whole = std::ssize(list.kvs) == list.count;
     const std::int64_t seen = EraseReceipts(list.kvs);
-    if (whole || (seen == 0 && !request_.query.count_only && list.count > kMaxSearchedForLimit)) {
+    const bool counted =
+        request_.query.count_only || (request_.counted && list.count <= kMaxSearchedForLimit);
+    if (whole || (seen == 0 && !counted)) {
       list.count -= seen;
       return End(std::move(page_));
     }

@@ -15,12 +15,11 @@ namespace {
 constexpr std::chrono::hours kLoadedTtl{1};
 constexpr const char* kFiller = "filler";
 
-// It sees other clients' receipts, and makes none.
+// It makes no receipts.
 Store RawClient(const EtcdCluster& etcd) {
   return RetryingEtcdClient::Create(
              {.endpoints = etcd.endpoints(),
-              .retry = {.attempt_timeout = kPatience, .delivery = Delivery::kAtMostOnce},
-              .receipt_prefix = "/unused/"})
+              .retry = {.attempt_timeout = kPatience, .delivery = Delivery::kAtMostOnce}})
       .value();
 }
 
@@ -59,9 +58,17 @@ void LoadSnapshot(const EtcdCluster& etcd, const std::string& snapshot) {
   const Store store = RawClient(etcd);
   std::map<Revision, Txn> writes;
   std::set<LeaseId> leases = {LeaseId::kNone};
+  // No client writes or shows a receipt, so etcdctl puts those in last.
+  std::string visible;
+  std::map<std::string, std::string> receipts;
   std::istringstream text(snapshot);
   std::int64_t created = 0, modified = 0, version = 0, id = 0;
   for (std::string key, value; text >> created >> modified >> version >> id >> key >> value;) {
+    if (key.find("/muster/v1/receipts/") != std::string::npos) {
+      receipts[Unescape(key)] = Unescape(value);
+      continue;
+    }
+    visible += absl::StrFormat("%d %d %d %d %s %s\n", created, modified, version, id, key, value);
     const LeaseId lease{id};
     if (leases.insert(lease).second) store.GrantLease(kLoadedTtl, {.id = lease}).value();
     const Op put = Op::Put(Unescape(key), Unescape(value), lease);
@@ -78,8 +85,8 @@ void LoadSnapshot(const EtcdCluster& etcd, const std::string& snapshot) {
     store.Commit(writes[revision]).value();
   }
   store.Delete(kFiller).value();
-  if (TakeSnapshot(etcd) != snapshot)
-    throw std::runtime_error("the snapshot did not load as it is");
+  for (const auto& [key, value] : receipts) OutputOf(etcd.Etcdctl({"put", key, value}));
+  if (TakeSnapshot(etcd) != visible) throw std::runtime_error("the snapshot did not load as it is");
 }
 
 }  // namespace muster::test

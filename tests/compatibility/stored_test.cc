@@ -80,7 +80,8 @@ class Stored : public testing::Test {
 
 TEST_F(Stored, JobsAreListedAndReceiptsAreHidden) {
   EXPECT_THAT(ListJobs(store_).value(), ElementsAre("completed", "failed", "forming", "train/7"));
-  EXPECT_THAT(TakeSnapshot(etcd_), HasSubstr("=/muster/v1/receipts/"));
+  EXPECT_THAT(etcd_.Etcdctl({"get", "--prefix", "/muster/v1/rec"}).out,
+              HasSubstr("/muster/v1/receipts/"));
   EXPECT_THAT(Keys("/muster/v1/receipts/"), IsEmpty());
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "muster/connect.h"
 #include "muster/master.h"
+#include "support/etcd_cluster.h"
 #include "support/process.h"
 #include "support/test_etcd.h"
 
@@ -37,7 +38,6 @@ TEST(Readme, ItsProgramRanksFourNodesOnEtcd) {
 // Every put under the test's prefix, as lines of a key and a value in hex.
 class History {
  public:
-  // Without the directory in its URL, this client does not hide the others' receipts.
   explicit History(const TestEtcd& etcd)
       : store_(Connect("etcd://" + etcd.endpoints()[0]).value().WithPrefix(etcd.prefix())),
         watcher_(store_.Watch(KeyRange::Prefix(""), {.after = store_.Get("x").value().revision})) {}
@@ -89,8 +89,16 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
   EXPECT_TRUE(StopJob(store, "a/b", "enough").ok());
   EXPECT_TRUE(IsJobEnded(newer.get().status()));
 
-  const RunResult read =
-      test::Run({PYTHON_PATH, "-B", READ_KEYS_PATH}, {.input = history.ReadThrough("/end")});
+  // No client shows a receipt, so one of the test's own is read with etcdctl.
+  const EtcdCluster own;
+  const Store writer = Connect(own.url()).value();
+  ASSERT_TRUE(writer.Put("k", "v").ok());
+  const std::vector<std::string> receipt =
+      absl::StrSplit(OutputOf(own.Etcdctl({"get", "--prefix", "/"})), '\n');
+  const std::string receipt_line = absl::BytesToHexString(receipt.at(0).substr(1)) + " " +
+                                   absl::BytesToHexString(receipt.at(1)) + "\n";
+  const RunResult read = test::Run({PYTHON_PATH, "-B", READ_KEYS_PATH},
+                                   {.input = history.ReadThrough("/end") + receipt_line});
   ASSERT_EQ(read.exit_code, 0) << read;
   const std::vector<std::string> lines = absl::StrSplit(read.out, '\n');
   for (const char* pattern : {
