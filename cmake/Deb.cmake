@@ -27,6 +27,6 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ${MUSTER_BUILD_COMMAND})
 string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS
   libabsl-dev libevent-dev libgrpc++-dev libprotobuf-dev libssl-dev libzstd-dev
-  pkgconf protobuf-compiler-grpc zlib1g-dev)
+  pkgconf protobuf-compiler-grpc)
 
 include(CPack)

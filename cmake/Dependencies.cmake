@@ -26,8 +26,7 @@ set(MUSTER_PRIVATE_LIBRARIES
   OpenSSL::SSL
   PkgConfig::muster_libevent
   PkgConfig::muster_zstd
-  protobuf::libprotobuf
-  ZLIB::ZLIB)
+  protobuf::libprotobuf)
 
 # For the layer that sees gRPC. Without NDEBUG, gRPC's headers call absl::Mutex::Dtor, which
 # an optimised Abseil, such as conda-forge's, may not export.

@@ -18,7 +18,6 @@ function(muster_find_linked_libraries)
   endif()
   _muster_find(protobuf::libprotobuf Protobuf MODULE ${ARGN})
   _muster_find(OpenSSL::SSL OpenSSL ${ARGN})
-  _muster_find(ZLIB::ZLIB ZLIB ${ARGN})
   _muster_find(gRPC::grpc++ gRPC CONFIG ${ARGN})
 
   _muster_find_by_pkg_config(libevent "libevent_core;libevent_pthreads" ${ARGN})

@@ -140,14 +140,6 @@ absl::Status CheckSpareThreads(int count) {
   return status;
 }
 
-std::thread StartThread(const char* name, Task body) {
-  const SignalsBlocked blocked;
-  return std::thread([name, body = std::move(body)]() mutable {
-    pthread_setname_np(pthread_self(), name);
-    std::move(body)();
-  });
-}
-
 struct Worker::Queue {
   void RunFirst(std::unique_lock<std::mutex>& lock) {
     Task task = std::move(tasks.front());

@@ -31,9 +31,6 @@ class SignalsBlocked {
 // error is a ResourceExhausted that names the limit; `body` is then destroyed and has not run.
 absl::Status StartThread(std::thread& thread, const char* name, Task body);
 
-// The same, but it throws. Only for callers that have yet to move to the one above.
-std::thread StartThread(const char* name, Task body);
-
 // Fails as StartThread does, unless `count` more threads can run at once. For use before a library
 // that would hang or end the process.
 absl::Status CheckSpareThreads(int count);

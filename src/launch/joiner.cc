@@ -57,19 +57,11 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
   if (!id_socket.ok()) return id_socket.status();
   id_socket_ = *std::move(id_socket);
   node.address = *address;
-<<<<<<< HEAD
-  // Its place must outlast the time that its workers may take to stop.
-  node.rejoin_timeout =
-      std::max(node.rejoin_timeout,
-               std::min(options_.grace_period, Duration(std::chrono::days(1))) + kKillLimit);
-  return Master::Create(store_, std::move(node));
-=======
   node.started = node.started.value_or(started_);
   // Its place must outlast the time that it may take to hear of a change, and to stop its workers.
   const Duration stopping = std::min<Duration>(options_.grace_period, std::chrono::days(1));
   node.rejoin_timeout = std::max(node.rejoin_timeout, node.heartbeat_ttl + stopping + kKillLimit);
-  return Master::Create(store, std::move(node));
->>>>>>> 27769bd (Never run a job again that ended after its node started)
+  return Master::Create(store_, std::move(node));
 }
 
 absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,

@@ -1,11 +1,8 @@
 // Gets a node into each round: with an address and ports for its workers, and a roster to use.
 #pragma once
 
-<<<<<<< HEAD
-#include <functional>
-=======
 #include <chrono>
->>>>>>> 27769bd (Never run a job again that ended after its node started)
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -31,17 +28,11 @@ class Joiner {
   // For the guards to hold. See BindLauncherId.
   int id_socket() const { return id_socket_.get(); }
 
-<<<<<<< HEAD
-  // Fails as SyncPeers does, after join_timeout in which the node was no spare. A roster with an
-  // address that is of no use is InvalidArgument, and fails the job.
-  absl::StatusOr<Roster> Join(Master& master, const std::stop_token& stop,
-                              const std::function<void()>& on_spare);
-=======
   // Fails as SyncPeers does, after join_timeout in which the node was no spare. A spare waits out a
   // store that is away for up to outage_limit. A roster with an address that is of no use is
   // InvalidArgument, and fails the job.
-  absl::StatusOr<Roster> Join(Master& master);
->>>>>>> 27769bd (Never run a job again that ended after its node started)
+  absl::StatusOr<Roster> Join(Master& master, const std::stop_token& stop,
+                              const std::function<void()>& on_spare);
 
   // After Join has timed out: whether all whom it waited for had finished their part of the last
   // round. If so, they left because they were done, and no lost node is to blame.
@@ -53,15 +44,11 @@ class Joiner {
 
   const Store store_;
   const LaunchOptions& options_;
-<<<<<<< HEAD
   std::stop_token stop_;  // Of the call under way.
   core::Fd id_socket_;
   bool has_taken_name_ = false;
-=======
-  const std::stop_token stop_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   bool has_joined_ = false;
->>>>>>> 27769bd (Never run a job again that ended after its node started)
   NodeCard card_;
   Progress progress_;  // The last that the last Join was told.
 };

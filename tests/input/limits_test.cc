@@ -1,5 +1,4 @@
 // Each limit just under, just over and at ten times, under a cap on memory and time.
-#include <zlib.h>
 #include <zstd.h>
 
 #include <cstdlib>
@@ -149,29 +148,7 @@ TEST_F(LargeJob, AnInflatedRoster) {
   EXPECT_THAT(Form(1024, plain), FailsAs(absl::IsResourceExhausted, "64 MiB"));
 }
 
-// A zlib stream of so many mebibytes of zeros, but for its end. After a full flush, a block can be
-// repeated.
-std::string DeflatedZeros(std::size_t mebibytes) {
-  std::string zeros(kMiB, '\0');
-  z_stream stream{};
-  deflateInit(&stream, Z_DEFAULT_COMPRESSION);
-  const auto next_block = [&] {
-    std::string block(16 * kKiB, '\0');
-    stream.next_in = reinterpret_cast<Bytef*>(zeros.data());
-    stream.avail_in = zeros.size();
-    stream.next_out = reinterpret_cast<Bytef*>(block.data());
-    stream.avail_out = block.size();
-    deflate(&stream, Z_FULL_FLUSH);
-    return block.substr(0, block.size() - stream.avail_out);
-  };
-  std::string packed = next_block();
-  const std::string block = next_block();
-  deflateEnd(&stream);
-  while (--mebibytes > 0) packed += block;
-  return packed;
-}
-
-// The same in Zstandard, whose frames can be repeated.
+// So many mebibytes of zeros in Zstandard, whose frames can be repeated.
 std::string CompressedZeros(std::size_t mebibytes) {
   const std::string zeros(kMiB, '\0');
   std::string frame(kKiB, '\0');
@@ -185,22 +162,18 @@ TEST_F(LargeJob, AStoredRosterIsNotInflatedPastTheLimit) {
   Sync({"a"});
   const std::string key = kJobPrefix + "roster/0000000000000000001";
   const std::string damaged = key + "\" is damaged: it ";
-  const std::map<int, std::string> bombs{{1, DeflatedZeros(640)}, {2, CompressedZeros(640)}};
+  const std::string bomb = CompressedZeros(640);
   const Cap cap(96);
-  for (const auto& [version, bomb] : bombs) {
-    const auto status_with = [&, version = version](std::size_t stated, const std::string& packed) {
-      store()
-          .Put(key, rendezvous::Writer().Number(stated).Text(packed).Frame('R', version))
-          .value();
-      return GetJobStatus(store(), "job");
-    };
-    for (const std::size_t stated : OverAndTenTimes(64 * kMiB)) {
-      EXPECT_THAT(status_with(stated, bomb),
-                  FailsAs(absl::IsDataLoss, damaged + "would inflate past its limit of 64 MiB"));
-    }
-    EXPECT_THAT(status_with(64 * kMiB, bomb), FailsAs(absl::IsDataLoss, damaged + "does not"));
-    EXPECT_THAT(status_with(64 * kMiB, "x"), FailsAs(absl::IsDataLoss, damaged + "does not"));
+  const auto status_with = [&](std::size_t stated, const std::string& packed) {
+    store().Put(key, rendezvous::Writer().Number(stated).Text(packed).Frame('R', 2)).value();
+    return GetJobStatus(store(), "job");
+  };
+  for (const std::size_t stated : OverAndTenTimes(64 * kMiB)) {
+    EXPECT_THAT(status_with(stated, bomb),
+                FailsAs(absl::IsDataLoss, damaged + "would inflate past its limit of 64 MiB"));
   }
+  EXPECT_THAT(status_with(64 * kMiB, bomb), FailsAs(absl::IsDataLoss, damaged + "does not"));
+  EXPECT_THAT(status_with(64 * kMiB, "x"), FailsAs(absl::IsDataLoss, damaged + "does not"));
 }
 
 TEST(CommandLimits, ARequestsLimitCanBeSet) {
