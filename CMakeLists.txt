@@ -25,7 +25,6 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-# Each layer under src/ adds its own sources.
 add_library(muster STATIC)
 add_library(muster::muster ALIAS muster)
 muster_configure_target(muster)
@@ -45,7 +44,7 @@ add_subdirectory(proto)
 add_subdirectory(src)
 
 # This file compiles spdlog's headers for itself, so users link no spdlog and get none of its flags.
-set_source_files_properties(src/core/log.cc PROPERTIES
+set_source_files_properties(src/base/log.cc PROPERTIES
   COMPILE_DEFINITIONS $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_COMPILE_DEFINITIONS>)
 target_include_directories(muster SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,15 +1,9 @@
-# One add_subdirectory line for each layer, lowest first.
-add_subdirectory(core)
-add_subdirectory(etcd)
-add_subdirectory(memory)
-add_subdirectory(http)
-add_subdirectory(connect)
-add_subdirectory(rendezvous)
-add_subdirectory(recipes)
-add_subdirectory(process)
-add_subdirectory(launch)
+# Every source here is the library's, except for the command's.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.cc)
+list(REMOVE_ITEM sources ${command_sources})
+target_sources(muster PRIVATE ${sources})
 
-get_target_property(etcd_sources muster SOURCES)
-list(FILTER etcd_sources INCLUDE REGEX "/src/etcd/[^/]+$")
+file(GLOB_RECURSE etcd_sources etcd/*.cc)
 set_source_files_properties(${etcd_sources} TARGET_DIRECTORY muster
                             PROPERTIES COMPILE_DEFINITIONS ${MUSTER_GRPC_DEFINITIONS})

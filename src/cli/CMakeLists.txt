@@ -1,31 +1,5 @@
-add_executable(muster_cli
-  ../etcd/grpc_log.cc
-  arguments.cc
-  commands.cc
-  exit_code.cc
-  health.cc
-  help.cc
-  hosting.cc
-  invocation.cc
-  job_report.cc
-  jobs.cc
-  join_options.cc
-  json.cc
-  keys.cc
-  lock.cc
-  locked_program.cc
-  main.cc
-  output.cc
-  parser.cc
-  progress_display.cc
-  run.cc
-  run_signals.cc
-  secrets.cc
-  serve.cc
-  services.cc
-  signals.cc
-  sync.cc
-  watch.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_executable(muster_cli ../etcd/grpc_log.cc ${sources})
 find_package(CLI11 CONFIG REQUIRED)
 muster_configure_target(muster_cli)
 set_target_properties(muster_cli PROPERTIES

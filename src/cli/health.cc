@@ -2,11 +2,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/json.h"
 #include "cli/output.h"
-#include "core/status.h"
 
 namespace muster::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <vector>
 
+#include "base/shell.h"
 #include "cli/output.h"
-#include "core/shell.h"
 
 namespace muster::cli {
 

@@ -7,14 +7,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "cli/exit_code.h"
 #include "cli/hosting.h"
 #include "cli/secrets.h"
 #include "connect/url.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "http/token.h"
+#include "embedded/token.h"
 #include "muster/connect.h"
 #include "muster/log.h"
 

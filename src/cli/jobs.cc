@@ -7,10 +7,10 @@
 #include <optional>
 #include <utility>
 
+#include "base/status.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/job_report.h"
-#include "core/status.h"
 #include "muster/job.h"
 
 namespace muster::cli {

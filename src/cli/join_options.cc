@@ -5,9 +5,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "cli/lease_ttl.h"
-#include "core/status.h"
-#include "core/text.h"
 
 namespace muster::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
-#include "core/text.h"
+#include "base/text.h"
 
 namespace muster::cli {
 namespace {

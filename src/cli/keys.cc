@@ -1,9 +1,9 @@
 // get, put, del and cas.
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/json.h"
 #include "cli/output.h"
-#include "core/text.h"
 
 namespace muster::cli {
 namespace {

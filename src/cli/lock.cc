@@ -2,13 +2,13 @@
 
 #include <utility>
 
+#include "base/status.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/lease_ttl.h"
 #include "cli/locked_program.h"
 #include "cli/output.h"
-#include "core/status.h"
-#include "core/text.h"
 
 namespace muster::cli {
 namespace {

@@ -11,13 +11,13 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "cli/exit_code.h"
 #include "cli/signals.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/poll_set.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "io/files.h"
+#include "io/poll_set.h"
 #include "process/guarded_process.h"
 
 namespace muster::cli {

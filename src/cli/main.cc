@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/status.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/help.h"
@@ -12,7 +13,6 @@
 #include "cli/parser.h"
 #include "cli/secrets.h"
 #include "cli/signals.h"
-#include "core/status.h"
 #include "etcd/grpc_log.h"
 #include "muster/log.h"
 #include "muster/version.h"

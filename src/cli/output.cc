@@ -9,12 +9,12 @@
 #include <system_error>
 
 #include "absl/strings/escaping.h"
+#include "base/fd.h"
+#include "base/status.h"
+#include "base/terminal.h"
+#include "base/text.h"
 #include "cli/exit_code.h"
 #include "cli/signals.h"
-#include "core/fd.h"
-#include "core/status.h"
-#include "core/terminal.h"
-#include "core/text.h"
 #include "muster/log.h"
 
 namespace muster::cli {

@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
-#include "core/text.h"
+#include "base/text.h"
 
 namespace muster::cli {
 namespace {

@@ -7,9 +7,9 @@
 #include <chrono>
 #include <cstdio>
 
+#include "base/status.h"
+#include "base/worker.h"
 #include "cli/output.h"
-#include "core/status.h"
-#include "core/worker.h"
 
 namespace muster::cli {
 namespace {

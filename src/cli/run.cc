@@ -6,6 +6,10 @@
 #include <thread>
 #include <utility>
 
+#include "base/shell.h"
+#include "base/status.h"
+#include "base/terminal.h"
+#include "base/worker.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/help.h"
@@ -13,12 +17,8 @@
 #include "cli/output.h"
 #include "cli/progress_display.h"
 #include "cli/run_signals.h"
-#include "core/shell.h"
-#include "core/status.h"
-#include "core/terminal.h"
-#include "core/worker.h"
+#include "launch/config/settings.h"
 #include "launch/output/async_writer.h"
-#include "launch/settings.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
 #include "muster/log.h"

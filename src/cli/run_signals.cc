@@ -8,9 +8,9 @@
 #include <csignal>
 #include <thread>
 
+#include "base/worker.h"
 #include "cli/exit_code.h"
 #include "cli/signals.h"
-#include "core/worker.h"
 
 namespace muster::cli {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "core/log.h"
-#include "core/text.h"
-#include "http/token.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "embedded/token.h"
 
 namespace muster::cli {
 namespace {

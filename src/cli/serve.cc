@@ -6,7 +6,7 @@
 #include "cli/hosting.h"
 #include "cli/output.h"
 #include "cli/secrets.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/http_server.h"
 
 namespace muster::cli {

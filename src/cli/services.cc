@@ -2,14 +2,14 @@
 #include <limits>
 #include <mutex>
 
+#include "base/status.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/json.h"
 #include "cli/lease_ttl.h"
 #include "cli/output.h"
 #include "cli/signals.h"
-#include "core/status.h"
-#include "core/text.h"
 #include "muster/registry.h"
 
 namespace muster::cli {

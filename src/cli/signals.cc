@@ -8,10 +8,10 @@
 #include <chrono>
 #include <csignal>
 
+#include "base/status.h"
+#include "base/worker.h"
 #include "cli/exit_code.h"
 #include "cli/output.h"
-#include "core/status.h"
-#include "core/worker.h"
 
 namespace muster::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <utility>
 
+#include "base/status.h"
 #include "cli/command.h"
 #include "cli/exit_code.h"
 #include "cli/join_options.h"
 #include "cli/json.h"
 #include "cli/output.h"
 #include "cli/progress_display.h"
-#include "core/status.h"
 #include "muster/master.h"
 
 namespace muster::cli {

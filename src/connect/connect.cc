@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "connect/url.h"
-#include "core/access.h"
-#include "http/http_backend.h"
+#include "embedded/http_backend.h"
 #include "muster/memory_store.h"
+#include "store/access.h"
 
 namespace muster {
 

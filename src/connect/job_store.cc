@@ -6,15 +6,15 @@
 #include <utility>
 
 #include "absl/random/random.h"
+#include "base/log.h"
+#include "base/status.h"
 #include "connect/url.h"
-#include "core/access.h"
-#include "core/log.h"
-#include "core/status.h"
+#include "embedded/http_backend.h"
+#include "embedded/token.h"
 #include "http/dialer.h"
-#include "http/http_backend.h"
-#include "http/token.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
+#include "store/access.h"
 
 namespace muster {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "core/connection.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "etcd/health.h"
 #include "etcd/read.h"
 #include "etcd/translate.h"
 #include "etcd/write.h"
+#include "store/connection.h"
 
 namespace muster::etcd {
 namespace {
@@ -23,11 +23,11 @@ using core::Reply;
 EtcdBackend::Parts::Parts(core::Connection& connection, Queue& queue, const Settings& settings)
     : router(connection.loop(), queue, settings.endpoints, settings.tls,
              [&connection] { connection.StateChanged(); }),
-      caller(router, settings.credentials),
-      refresher(caller),
-      receipts(connection, caller, settings.receipt_prefixes),
-      watches(caller, receipts.hidden()),
-      batcher(caller, receipts, settings.max_request_bytes) {}
+      rpc(router, settings.credentials),
+      refresher(rpc),
+      receipts(connection, rpc, settings.receipt_prefixes),
+      watches(rpc, receipts.hidden()),
+      batcher(rpc, receipts, settings.max_request_bytes) {}
 
 void EtcdBackend::Start(core::Connection& connection) {
   parts_ = std::make_unique<Parts>(connection, queue_, settings_);
@@ -35,7 +35,7 @@ void EtcdBackend::Start(core::Connection& connection) {
 
 Pending EtcdBackend::Read(const core::ReadRequest& request, const Attempt& attempt,
                           Reply<Page> reply) {
-  return ReadVisible(parts_->caller, parts_->receipts.hidden(), request, attempt, std::move(reply));
+  return ReadVisible(parts_->rpc, parts_->receipts.hidden(), request, attempt, std::move(reply));
 }
 
 std::unique_ptr<core::Write> EtcdBackend::NewWrite(Txn txn, Delivery delivery) {
@@ -43,14 +43,14 @@ std::unique_ptr<core::Write> EtcdBackend::NewWrite(Txn txn, Delivery delivery) {
       txn.then.size() == 1 && txn.then.front().kind == Op::Kind::kPut) {
     return parts_->batcher.NewPut(std::move(txn.then.front()));
   }
-  return etcd::NewWrite(parts_->caller, parts_->receipts, std::move(txn), delivery);
+  return etcd::NewWrite(parts_->rpc, parts_->receipts, std::move(txn), delivery);
 }
 
 Pending EtcdBackend::Grant(Lease wanted, const Attempt& attempt, Reply<Lease> reply) {
   auto request = std::make_shared<wire::LeaseGrantRequest>();
   request->set_id(static_cast<std::int64_t>(wanted.id));
   request->set_ttl(wanted.ttl.count());
-  return parts_->caller.Call<wire::LeaseGrantResponse>(
+  return parts_->rpc.Call<wire::LeaseGrantResponse>(
       {Method::kLeaseGrant, std::move(request), attempt},
       Then<wire::LeaseGrantResponse>(std::move(reply), [](const wire::LeaseGrantResponse& granted) {
         return Lease{LeaseId{granted.id()}, std::chrono::seconds(granted.ttl())};
@@ -64,7 +64,7 @@ Pending EtcdBackend::Refresh(LeaseId id, const Attempt& attempt, Reply<Lease> re
 Pending EtcdBackend::Revoke(LeaseId id, const Attempt& attempt, Reply<Nothing> reply) {
   auto request = std::make_shared<wire::LeaseRevokeRequest>();
   request->set_id(static_cast<std::int64_t>(id));
-  return parts_->caller.Call<wire::LeaseRevokeResponse>(
+  return parts_->rpc.Call<wire::LeaseRevokeResponse>(
       {Method::kLeaseRevoke, std::move(request), attempt},
       Then<wire::LeaseRevokeResponse>(std::move(reply), [](const auto&) { return Nothing{}; }));
 }
@@ -75,7 +75,7 @@ Pending EtcdBackend::TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
   auto request = std::make_shared<wire::LeaseTimeToLiveRequest>();
   request->set_id(static_cast<std::int64_t>(id));
   request->set_keys(keys);
-  return parts_->caller.Call<Response>(
+  return parts_->rpc.Call<Response>(
       {Method::kLeaseTimeToLive, std::move(request), attempt},
       Then<Response>(
           std::move(reply),
@@ -100,7 +100,7 @@ Pending EtcdBackend::Watch(const KeyRange& range, std::optional<Revision> after,
 Pending EtcdBackend::Compact(Revision revision, const Attempt& attempt, Reply<Nothing> reply) {
   auto request = std::make_shared<wire::CompactionRequest>();
   request->set_revision(revision);
-  return parts_->caller.Call<wire::CompactionResponse>(
+  return parts_->rpc.Call<wire::CompactionResponse>(
       {Method::kCompact, std::move(request), attempt},
       [reply = std::move(reply)](core::Outcome<wire::CompactionResponse> outcome) mutable {
         auto* failure = std::get_if<core::Failure>(&outcome);
@@ -110,7 +110,7 @@ Pending EtcdBackend::Compact(Revision revision, const Attempt& attempt, Reply<No
 }
 
 Pending EtcdBackend::Members(const Attempt& attempt, Reply<std::vector<MemberInfo>> reply) {
-  return parts_->caller.Call<wire::MemberListResponse>(
+  return parts_->rpc.Call<wire::MemberListResponse>(
       {Method::kMemberList, std::make_shared<wire::MemberListRequest>(), attempt},
       Then<wire::MemberListResponse>(std::move(reply), [](const wire::MemberListResponse& list) {
         std::vector<MemberInfo> members;

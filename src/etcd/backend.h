@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
 #include "etcd/batcher.h"
-#include "etcd/caller.h"
 #include "etcd/receipts.h"
 #include "etcd/refresher.h"
 #include "etcd/router.h"
+#include "etcd/rpc_client.h"
 #include "etcd/watches.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -61,7 +61,7 @@ class EtcdBackend final : public core::Backend {
     Parts(core::Connection& connection, Queue& queue, const Settings& settings);
 
     Router router;
-    Caller caller;
+    RpcClient rpc;
     Refresher refresher;
     Receipts receipts;
     Watches watches;

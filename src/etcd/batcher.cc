@@ -69,7 +69,7 @@ class Batcher::Put final : public core::Write {
 
   // Later, since the reply destroys this, and the batcher is in mid-step.
   void Deliver() {
-    delivery_ = batcher_.caller_.router().loop().Soon([this] {
+    delivery_ = batcher_.rpc_.router().loop().Soon([this] {
       if (auto outcome = std::exchange(outcome_, std::nullopt)) {
         std::exchange(reply_, nullptr)(*std::move(outcome));
       }
@@ -89,8 +89,8 @@ class Batcher::Put final : public core::Write {
   core::Pending delivery_;
 };
 
-Batcher::Batcher(Caller& caller, Receipts& receipts, std::size_t max_request_bytes)
-    : caller_(caller), receipts_(receipts), max_bytes_(max_request_bytes / 2) {}
+Batcher::Batcher(RpcClient& rpc, Receipts& receipts, std::size_t max_request_bytes)
+    : rpc_(rpc), receipts_(receipts), max_bytes_(max_request_bytes / 2) {}
 
 Batcher::~Batcher() = default;
 
@@ -118,7 +118,7 @@ void Batcher::Remove(Put& put) {
 
 void Batcher::Schedule() {
   if (next_ || queue_.empty() || (batches_[0].attempt && batches_[1].attempt)) return;
-  next_ = caller_.router().loop().Soon([this] {
+  next_ = rpc_.router().loop().Soon([this] {
     next_.Cancel();
     Advance();
   });
@@ -175,7 +175,7 @@ void Batcher::Gather(Batch& batch) {
     txn.then.push_back(put->op_);
   }
   batch.members = std::move(chosen);
-  batch.write = NewWrite(caller_, receipts_, std::move(txn), Delivery::kExactlyOnce);
+  batch.write = NewWrite(rpc_, receipts_, std::move(txn), Delivery::kExactlyOnce);
 }
 
 void Batcher::Finished(Batch& batch, Outcome<TxnResult> outcome) {

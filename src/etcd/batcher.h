@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/backend.h"
-#include "etcd/caller.h"
 #include "etcd/receipts.h"
+#include "etcd/rpc_client.h"
 #include "etcd/write.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -21,7 +21,7 @@ namespace muster::etcd {
 // key is unfinished. Each put has its own retry loop: a batch is tried whenever one of its puts is.
 class Batcher {
  public:
-  Batcher(Caller& caller, Receipts& receipts, std::size_t max_request_bytes);
+  Batcher(RpcClient& rpc, Receipts& receipts, std::size_t max_request_bytes);
   Batcher(const Batcher&) = delete;
   Batcher& operator=(const Batcher&) = delete;
   ~Batcher();
@@ -47,7 +47,7 @@ class Batcher {
   void Finished(Batch& batch, core::Outcome<TxnResult> outcome);
   static void Dissolve(Batch& batch);
 
-  Caller& caller_;
+  RpcClient& rpc_;
   Receipts& receipts_;
   const std::size_t max_bytes_;
   ByKey by_key_;  // Every unfinished put. Those of one key are in the order of their calls.

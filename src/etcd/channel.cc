@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/worker.h"
+#include "base/worker.h"
 #include "etcd/queue.h"
 #include "muster_services.grpc.pb.h"
 

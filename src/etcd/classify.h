@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "core/backend.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 

@@ -21,9 +21,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/host_port.h"
-#include "core/text.h"
-#include "core/worker.h"
+#include "base/text.h"
+#include "base/worker.h"
+#include "io/host_port.h"
 
 namespace muster::etcd {
 namespace {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "core/loop.h"
 #include "etcd/endpoints.h"
 #include "etcd/tls.h"
+#include "io/loop.h"
 
 namespace muster::etcd {
 

@@ -10,10 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "core/host_port.h"
-#include "core/percent.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/percent.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/host_port.h"
 
 namespace muster::etcd {
 namespace {

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/requests.h"
-#include "core/retry.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "etcd/backend.h"
+#include "store/access.h"
+#include "store/requests.h"
+#include "store/retry.h"
 
 namespace muster {
 namespace {

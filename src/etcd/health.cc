@@ -7,8 +7,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "etcd/classify.h"
 #include "muster_wire.pb.h"
 
@@ -23,7 +23,7 @@ class EndpointCheck {
   EndpointCheck(core::Loop& loop, Queue& queue, const Settings& settings, const Endpoint& endpoint,
                 Duration timeout, core::Task done)
       : router_(loop, queue, {endpoint}, settings.tls, nullptr),
-        caller_(router_, settings.credentials),
+        rpc_(router_, settings.credentials),
         status_{.endpoint = endpoint.Name()},
         done_(std::move(done)) {
     limit_ = loop.After(timeout, [this, timeout] {
@@ -41,7 +41,7 @@ class EndpointCheck {
 
  private:
   void Ask(bool first) {
-    step_ = caller_.Call<wire::StatusResponse>(
+    step_ = rpc_.Call<wire::StatusResponse>(
         {.method = Method::kStatus,
          .request = std::make_shared<wire::StatusRequest>(),
          .attempt = {.timeout = kForever},
@@ -61,7 +61,7 @@ class EndpointCheck {
   }
 
   void LogIn() {
-    step_ = caller_.FindRoute({.timeout = kForever}, false, [this](const Outcome<Route>& route) {
+    step_ = rpc_.FindRoute({.timeout = kForever}, false, [this](const Outcome<Route>& route) {
       const auto* failure = std::get_if<Failure>(&route);
       failure != nullptr ? End(failure->status) : Ask(/*first=*/false);
     });
@@ -69,7 +69,7 @@ class EndpointCheck {
 
   // Any answer will do, a denial included.
   void Read() {
-    step_ = caller_.Call<wire::RangeResponse>(
+    step_ = rpc_.Call<wire::RangeResponse>(
         {.method = Method::kRange,
          .request = std::make_shared<wire::RangeRequest>(ProbingRead()),
          .attempt = {.timeout = kForever},
@@ -116,7 +116,7 @@ class EndpointCheck {
   }
 
   Router router_;
-  Caller caller_;
+  RpcClient rpc_;
   EndpointStatus status_;
   std::uint64_t cluster_id_ = 0;
   core::Task done_;

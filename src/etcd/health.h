@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "core/backend.h"
 #include "etcd/backend.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/keys.h"
+#include "store/keys.h"
 
 namespace muster::etcd {
 namespace {

@@ -6,10 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "core/host_port.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/worker.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/worker.h"
+#include "io/host_port.h"
 
 namespace muster::etcd {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "core/loop.h"
 #include "etcd/endpoints.h"
 #include "etcd/tls.h"
+#include "io/loop.h"
 
 namespace muster::etcd {
 

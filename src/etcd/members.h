@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "core/backend.h"
-#include "core/loop.h"
 #include "etcd/channel.h"
 #include "etcd/endpoints.h"
 #include "etcd/lookups.h"
 #include "etcd/tls.h"
+#include "io/loop.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 

@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "absl/base/dynamic_annotations.h"
-#include "core/status.h"
-#include "core/worker.h"
+#include "base/status.h"
+#include "base/worker.h"
 #include "etcd/channel.h"
 
 namespace muster::etcd {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "core/loop.h"
+#include "io/loop.h"
 
 namespace muster::etcd {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <utility>
 
-#include "core/keys.h"
 #include "etcd/classify.h"
 #include "etcd/translate.h"
+#include "store/keys.h"
 
 namespace muster::etcd {
 namespace {
@@ -27,12 +27,12 @@ Page ToPage(OpResult read, const wire::ResponseHeader& header) {
           .epoch = header.cluster_id()};
 }
 
-Pending ReadAround(Caller& caller, const HiddenKeys& known, const core::ReadRequest& request,
+Pending ReadAround(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequest& request,
                    const core::Attempt& attempt, core::Reply<Page> reply) {
   if (const std::vector<KeyRange> pieces = known.Pieces(request.range); pieces.size() == 1) {
     auto range = std::make_shared<wire::RangeRequest>();
     SetRead(pieces.front(), request.query, request.revision, *range);
-    return caller.CallInPlace<wire::RangeResponse>(
+    return rpc.CallInPlace<wire::RangeResponse>(
         {Method::kRange, std::move(range), attempt},
         Then<Message*>(std::move(reply), [](Message* message) {
           auto& response = static_cast<wire::RangeResponse&>(*message);
@@ -42,7 +42,7 @@ Pending ReadAround(Caller& caller, const HiddenKeys& known, const core::ReadRequ
   auto pieces = std::make_shared<wire::TxnRequest>();
   const std::vector<Op> read = {Op::Read(request.range, request.query)};
   AddOps(read, known, request.revision, *pieces->mutable_success());
-  return caller.Call<wire::TxnResponse>(
+  return rpc.Call<wire::TxnResponse>(
       {Method::kTxn, std::move(pieces), attempt},
       Then<wire::TxnResponse>(std::move(reply), [read, &known](wire::TxnResponse& response) {
         return ToPage(std::move(TakeResults(read, known, *response.mutable_responses()).front()),
@@ -52,21 +52,21 @@ Pending ReadAround(Caller& caller, const HiddenKeys& known, const core::ReadRequ
 
 class ReceiptSearch {
  public:
-  ReceiptSearch(Caller& caller, const HiddenKeys& known, std::vector<KeyRange> ranges,
+  ReceiptSearch(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
                 Revision revision, const core::Attempt& attempt, core::Reply<FoundReceipts> reply)
-      : caller_(caller),
+      : rpc_(rpc),
         known_(known),
         ranges_(std::move(ranges)),
         revision_(revision),
         attempt_(attempt),
         reply_(std::move(reply)) {
-    step_ = caller.router().loop().Soon([this] { Fetch(); });
+    step_ = rpc.router().loop().Soon([this] { Fetch(); });
   }
 
  private:
   void Fetch() {
     if (ranges_.empty()) return std::exchange(reply_, nullptr)(std::move(found_));
-    step_ = ReadAround(caller_, known_,
+    step_ = ReadAround(rpc_, known_,
                        {ranges_.back(), {.limit = page_keys_, .keys_only = true}, revision_},
                        attempt_, [this](Outcome<Page> outcome) { Add(std::move(outcome)); });
   }
@@ -93,7 +93,7 @@ class ReceiptSearch {
     Fetch();
   }
 
-  Caller& caller_;
+  RpcClient& rpc_;
   const HiddenKeys& known_;
   std::vector<KeyRange> ranges_;
   const Revision revision_;
@@ -106,14 +106,14 @@ class ReceiptSearch {
 
 class VisibleRead {
  public:
-  VisibleRead(Caller& caller, const HiddenKeys& known, core::ReadRequest request,
+  VisibleRead(RpcClient& rpc, const HiddenKeys& known, core::ReadRequest request,
               const core::Attempt& attempt, core::Reply<Page> reply)
-      : caller_(caller),
+      : rpc_(rpc),
         known_(known),
         request_(std::move(request)),
         attempt_(attempt),
         reply_(std::move(reply)) {
-    step_ = ReadAround(caller_, known_, request_, attempt_, Next(&VisibleRead::OnPage));
+    step_ = ReadAround(rpc_, known_, request_, attempt_, Next(&VisibleRead::OnPage));
   }
 
  private:
@@ -137,7 +137,7 @@ class VisibleRead {
       return End(std::move(page_));
     }
     if (request_.revision == 0) request_.revision = list.revision;
-    step_ = FindReceipts(caller_, known_, {request_.range}, request_.revision, attempt_,
+    step_ = FindReceipts(rpc_, known_, {request_.range}, request_.revision, attempt_,
                          Next(&VisibleRead::OnFound));
   }
 
@@ -146,7 +146,7 @@ class VisibleRead {
     if (found.keys == 0 || !page_.list.more) return End(std::move(page_));
     core::ReadRequest longer = request_;
     longer.query.limit += found.keys;
-    step_ = ReadAround(caller_, known_, longer, attempt_, Next(&VisibleRead::OnLongerPage));
+    step_ = ReadAround(rpc_, known_, longer, attempt_, Next(&VisibleRead::OnLongerPage));
   }
 
   void OnLongerPage(Page& page) {
@@ -160,7 +160,7 @@ class VisibleRead {
 
   void End(Outcome<Page> outcome) { std::exchange(reply_, nullptr)(std::move(outcome)); }
 
-  Caller& caller_;
+  RpcClient& rpc_;
   const HiddenKeys& known_;
   core::ReadRequest request_;
   const core::Attempt attempt_;
@@ -171,20 +171,20 @@ class VisibleRead {
 
 }  // namespace
 
-Pending FindReceipts(Caller& caller, const HiddenKeys& known, std::vector<KeyRange> ranges,
+Pending FindReceipts(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
                      Revision revision, const core::Attempt& attempt,
                      core::Reply<FoundReceipts> reply) {
-  return Pending([search = std::make_unique<ReceiptSearch>(
-                      caller, known, std::move(ranges), revision, attempt, std::move(reply))] {});
+  return Pending([search = std::make_unique<ReceiptSearch>(rpc, known, std::move(ranges), revision,
+                                                           attempt, std::move(reply))] {});
 }
 
-Pending ReadVisible(Caller& caller, const HiddenKeys& known, const core::ReadRequest& request,
+Pending ReadVisible(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequest& request,
                     const core::Attempt& attempt, core::Reply<Page> reply) {
   if (!MayHoldReceiptDirectories(request.range)) {
-    return ReadAround(caller, known, request, attempt, std::move(reply));
+    return ReadAround(rpc, known, request, attempt, std::move(reply));
   }
   return Pending(
-      [read = std::make_unique<VisibleRead>(caller, known, request, attempt, std::move(reply))] {});
+      [read = std::make_unique<VisibleRead>(rpc, known, request, attempt, std::move(reply))] {});
 }
 
 }  // namespace muster::etcd

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
-#include "etcd/caller.h"
 #include "etcd/hidden_keys.h"
+#include "etcd/rpc_client.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -20,12 +20,12 @@ struct FoundReceipts {
 
 // Those outside `known`'s directories, at `revision` or, if that is 0, now. It skips a range that
 // the user may not read.
-core::Pending FindReceipts(Caller& caller, const HiddenKeys& known, std::vector<KeyRange> ranges,
+core::Pending FindReceipts(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
                            Revision revision, const core::Attempt& attempt,
                            core::Reply<FoundReceipts> reply);
 
 // As Backend::Read.
-core::Pending ReadVisible(Caller& caller, const HiddenKeys& known, const core::ReadRequest& request,
+core::Pending ReadVisible(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequest& request,
                           const core::Attempt& attempt, core::Reply<core::Page> reply);
 
 }  // namespace muster::etcd

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/connection.h"
-#include "core/log.h"
-#include "core/retry.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "etcd/classify.h"
 #include "muster_wire.pb.h"
+#include "store/connection.h"
+#include "store/retry.h"
 
 namespace muster::etcd {
 namespace {
@@ -56,7 +56,7 @@ class Receipts::Creation {
     auto request = std::make_shared<wire::PutRequest>();
     request->set_key(slot_.key);
     request->set_lease(lease);
-    step_ = receipts_.caller_.Call<wire::PutResponse>(
+    step_ = receipts_.rpc_.Call<wire::PutResponse>(
         {.method = Method::kPut, .request = request, .attempt = attempt_, .sent = &orphaned_},
         [this](Outcome<wire::PutResponse> outcome) { Answered(std::move(outcome)); });
   }
@@ -90,9 +90,9 @@ class Receipts::Creation {
   Pending step_;
 };
 
-Receipts::Receipts(core::Connection& connection, Caller& caller,
+Receipts::Receipts(core::Connection& connection, RpcClient& rpc,
                    const std::vector<std::string>& prefixes)
-    : client_(core::Client(connection, {}, {}).Persistent()), caller_(caller) {
+    : client_(core::Client(connection, {}, {}).Persistent()), rpc_(rpc) {
   for (std::string prefix : prefixes) {
     hidden_.Add(prefix);
     // So that clients with other prefixes know these keys for receipts too.
@@ -157,7 +157,7 @@ void Receipts::Retire(const std::string& key) {
   retiring_[key] = core::Repeat<Response>(
       client_, {}, "Removal of a write receipt",
       [this, request](const core::Attempt& attempt, bool, core::Reply<Response> reply) {
-        return caller_.Call<Response>({Method::kDeleteRange, request, attempt}, std::move(reply));
+        return rpc_.Call<Response>({Method::kDeleteRange, request, attempt}, std::move(reply));
       },
       [this, key](const absl::StatusOr<Response>& /*either*/) {
         const auto done = retiring_.extract(key);
@@ -196,7 +196,7 @@ void Receipts::WarnUnguarded(const char* why) {
 }
 
 Pending Receipts::TidyUp(core::Task done) {
-  if (lease_ == LeaseId::kNone || caller_.router().Current() == nullptr) return {};
+  if (lease_ == LeaseId::kNone || rpc_.router().Current() == nullptr) return {};
   return client_.connection().backend().Revoke(
       lease_, {.timeout = client_.policy().attempt_timeout},
       [done = std::move(done)](const Outcome<core::Nothing>& /*either*/) mutable {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/client.h"
-#include "core/listeners.h"
-#include "etcd/caller.h"
+#include "base/listeners.h"
 #include "etcd/hidden_keys.h"
+#include "etcd/rpc_client.h"
+#include "store/backend.h"
+#include "store/client.h"
 
 namespace muster::etcd {
 
@@ -28,7 +28,7 @@ struct Slot {
 // first write. A name is never used twice, so a late request cannot meet a new slot.
 class Receipts {
  public:
-  Receipts(core::Connection& connection, Caller& caller, const std::vector<std::string>& prefixes);
+  Receipts(core::Connection& connection, RpcClient& rpc, const std::vector<std::string>& prefixes);
 
   const HiddenKeys& hidden() const { return hidden_; }
 
@@ -59,7 +59,7 @@ class Receipts {
   bool UseNextDirectory();
 
   core::Client client_;
-  Caller& caller_;
+  RpcClient& rpc_;
   HiddenKeys hidden_;
   std::vector<std::string> directories_;  // The first is in use.
   LeaseId lease_ = LeaseId::kNone;

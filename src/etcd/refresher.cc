@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "muster_wire.pb.h"
 
 namespace muster::etcd {
@@ -31,9 +31,9 @@ void Refresher::Waiter::Answer(core::Outcome<Lease> outcome) {
   if (auto first = std::exchange(reply, nullptr)) std::move(first)(std::move(outcome));
 }
 
-Refresher::Refresher(Caller& caller)
-    : caller_(caller),
-      stream_(caller, StreamMethod::kLeaseKeepAlive,
+Refresher::Refresher(RpcClient& rpc)
+    : rpc_(rpc),
+      stream_(rpc, StreamMethod::kLeaseKeepAlive,
               {.on_message = [this](const Message& message) { OnMessage(message); },
                .on_end = [this](const core::Failure& why) { OnEnd(why); }}) {}
 
@@ -62,7 +62,7 @@ void Refresher::AskAlone(LeaseId id, Waiter& waiter) {
           },
       .on_end = [&waiter](const core::Failure& why) { waiter.Answer(why); }};
   waiter.own_stream =
-      std::make_unique<SharedStream>(caller_, StreamMethod::kLeaseKeepAlive, std::move(handlers));
+      std::make_unique<SharedStream>(rpc_, StreamMethod::kLeaseKeepAlive, std::move(handlers));
   waiter.own_stream->Ask(RefreshOf(id), waiter.attempt);
 }
 

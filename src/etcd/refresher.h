@@ -4,8 +4,8 @@
 #include <map>
 #include <memory>
 
-#include "core/backend.h"
 #include "etcd/shared_stream.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -14,7 +14,7 @@ namespace muster::etcd {
 // refresh has a stream to itself.
 class Refresher {
  public:
-  explicit Refresher(Caller& caller);
+  explicit Refresher(RpcClient& rpc);
 
   core::Pending Refresh(LeaseId id, const core::Attempt& attempt, core::Reply<Lease> reply);
 
@@ -31,7 +31,7 @@ class Refresher {
   void OnMessage(const Message& message);
   void OnEnd(const core::Failure& why);
 
-  Caller& caller_;
+  RpcClient& rpc_;
   bool proxied_ = false;
   // Those on the shared stream, oldest first for each lease. A cancelled one stays.
   std::multimap<LeaseId, std::shared_ptr<Waiter>> waiters_;

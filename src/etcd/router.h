@@ -9,15 +9,15 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "core/backend.h"
-#include "core/listeners.h"
-#include "core/log.h"
-#include "core/loop.h"
+#include "base/listeners.h"
+#include "base/log.h"
 #include "etcd/channel.h"
 #include "etcd/endpoints.h"
 #include "etcd/lookups.h"
 #include "etcd/members.h"
 #include "etcd/tls.h"
+#include "io/loop.h"
+#include "store/backend.h"
 
 namespace muster::wire {
 class RangeRequest;

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "muster_wire.pb.h"
 
 namespace muster::etcd {
@@ -28,7 +28,7 @@ core::Pending Settlement::Try(const core::Attempt& attempt, core::Reply<Verdict>
   attempt_ = attempt;
   reply_ = std::move(reply);
   if (gone_) {
-    step_ = caller_.router().loop().Soon([this] { Bisect(); });
+    step_ = rpc_.router().loop().Soon([this] { Bisect(); });
   } else {
     Fence();
   }
@@ -40,7 +40,7 @@ void Settlement::Fence() {
   SetGuard(slot_, *request->add_compare());
   request->add_success()->mutable_request_delete_range()->set_key(slot_.key);
   request->add_failure()->mutable_request_range()->set_key(slot_.key);
-  step_ = caller_.Call<wire::TxnResponse>(
+  step_ = rpc_.Call<wire::TxnResponse>(
       {Method::kTxn, request, attempt_}, [this](Outcome<wire::TxnResponse> outcome) {
         if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
         const auto& response = *std::get_if<wire::TxnResponse>(&outcome);
@@ -70,7 +70,7 @@ void Settlement::Bisect() {
   auto request = std::make_shared<wire::RangeRequest>();
   request->set_key(slot_.key);
   request->set_revision(middle);
-  step_ = caller_.Call<wire::RangeResponse>(
+  step_ = rpc_.Call<wire::RangeResponse>(
       {Method::kRange, request, attempt_}, [this, middle](Outcome<wire::RangeResponse> outcome) {
         const auto* response = std::get_if<wire::RangeResponse>(&outcome);
         auto* failure = std::get_if<Failure>(&outcome);

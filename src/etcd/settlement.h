@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "core/backend.h"
-#include "etcd/caller.h"
 #include "etcd/receipts.h"
+#include "etcd/rpc_client.h"
+#include "store/backend.h"
 
 namespace muster::wire {
 class Compare;
@@ -32,7 +32,7 @@ struct Verdict {
 // the slot is gone already, it looks for the slot's last state in etcd's history, by bisection.
 class Settlement {
  public:
-  Settlement(Caller& caller, Slot slot) : caller_(caller), slot_(std::move(slot)) {}
+  Settlement(RpcClient& rpc, Slot slot) : rpc_(rpc), slot_(std::move(slot)) {}
 
   // Goes on from where the last attempt stopped. A permanent failure means that nobody can tell.
   // This outlives the Pending, and may be destroyed from inside `reply`.
@@ -45,7 +45,7 @@ class Settlement {
   void GiveUp(absl::Status why);
   void End(core::Outcome<Verdict> outcome);
 
-  Caller& caller_;
+  RpcClient& rpc_;
   const Slot slot_;
   core::Attempt attempt_;
   core::Reply<Verdict> reply_;

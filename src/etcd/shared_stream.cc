@@ -10,7 +10,7 @@ void SharedStream::Ask(std::shared_ptr<const Message> request, const core::Attem
   unanswered_.push_back({std::move(request), attempt.timeout});
   if (stream_) return Send(unanswered_.back());
   if (link_) return;
-  link_ = caller_.FindRoute(attempt, /*anonymous=*/false, [this](core::Outcome<Route> outcome) {
+  link_ = rpc_.FindRoute(attempt, /*anonymous=*/false, [this](core::Outcome<Route> outcome) {
     if (const auto* failure = std::get_if<Failure>(&outcome)) return End(*failure);
     Open(std::move(*std::get_if<Route>(&outcome)));
   });
@@ -18,13 +18,14 @@ void SharedStream::Ask(std::shared_ptr<const Message> request, const core::Attem
 
 void SharedStream::Open(Route route) {
   route_ = std::move(route);
-  stream_ = route_.member->channel->Open(
-      method_, {.token = route_.token}, [this](const absl::StatusOr<Message*>& message) {
-        if (!message.ok()) return End(caller_.Interpret(route_, message.status()));
-        handlers_.on_message(**message);
-      });
-  link_ = caller_.router().TrackStream(/*may_be_quiet=*/method_ == StreamMethod::kWatch,
-                                       [this](const Failure& why) { End(why); });
+  stream_ = route_.member->channel->Open(method_, {.token = route_.token},
+                                         [this](const absl::StatusOr<Message*>& message) {
+                                           if (!message.ok())
+                                             return End(rpc_.Interpret(route_, message.status()));
+                                           handlers_.on_message(**message);
+                                         });
+  link_ = rpc_.router().TrackStream(/*may_be_quiet=*/method_ == StreamMethod::kWatch,
+                                    [this](const Failure& why) { End(why); });
   for (Question& question : unanswered_) Send(question);
 }
 
@@ -36,8 +37,8 @@ void SharedStream::Send(Question& question) {
 }
 
 void SharedStream::TimeOldest() {
-  oldest_ = caller_.router().Track(unanswered_.front().timeout, /*patient=*/false,
-                                   [this](const Failure& why) { End(why); });
+  oldest_ = rpc_.router().Track(unanswered_.front().timeout, /*patient=*/false,
+                                [this](const Failure& why) { End(why); });
 }
 
 void SharedStream::Answered(const wire::ResponseHeader& header) {
@@ -52,7 +53,7 @@ void SharedStream::Tell(const Message& request) {
 }
 
 void SharedStream::Heard(const wire::ResponseHeader& header) {
-  caller_.router().Heard(*route_.member, header);
+  rpc_.router().Heard(*route_.member, header);
 }
 
 void SharedStream::End(const Failure& why) {

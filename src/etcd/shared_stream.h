@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/functional/any_invocable.h"
-#include "core/backend.h"
-#include "etcd/caller.h"
+#include "etcd/rpc_client.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -18,8 +18,8 @@ class SharedStream {
     absl::AnyInvocable<void(const core::Failure&)> on_end;
   };
 
-  SharedStream(Caller& caller, StreamMethod method, Handlers handlers)
-      : caller_(caller), method_(method), handlers_(std::move(handlers)) {}
+  SharedStream(RpcClient& rpc, StreamMethod method, Handlers handlers)
+      : rpc_(rpc), method_(method), handlers_(std::move(handlers)) {}
 
   // Sends a request that has one answer. Report each answer with Answered. If the next one is too
   // late, the stream ends.
@@ -47,7 +47,7 @@ class SharedStream {
   void Send(Question& question);
   void TimeOldest();
 
-  Caller& caller_;
+  RpcClient& rpc_;
   StreamMethod method_;
   Handlers handlers_;
   Route route_;

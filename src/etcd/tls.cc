@@ -9,9 +9,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "core/text_file.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/text_file.h"
 
 namespace muster::etcd {
 namespace {

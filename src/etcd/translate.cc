@@ -4,9 +4,9 @@
 #include <iterator>
 #include <utility>
 
-#include "core/paging.h"
-#include "core/text.h"
-#include "core/txn.h"
+#include "base/text.h"
+#include "store/paging.h"
+#include "store/txn.h"
 
 namespace muster::etcd {
 namespace {

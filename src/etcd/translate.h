@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "core/keys.h"
 #include "etcd/hidden_keys.h"
 #include "muster/kv.h"
 #include "muster_wire.pb.h"
+#include "store/keys.h"
 
 namespace muster::etcd {
 

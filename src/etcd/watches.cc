@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/keys.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "etcd/classify.h"
 #include "etcd/translate.h"
+#include "store/keys.h"
 
 namespace muster::etcd {
 
@@ -29,11 +29,11 @@ std::string DenialKey(const KeyRange& range) {
 
 }  // namespace
 
-Watches::Watches(Caller& caller, const HiddenKeys& hidden)
-    : caller_(caller),
+Watches::Watches(RpcClient& rpc, const HiddenKeys& hidden)
+    : rpc_(rpc),
       hidden_(hidden),
       stream_(
-          caller, StreamMethod::kWatch,
+          rpc, StreamMethod::kWatch,
           {.on_message =
                [this](Message& message) { OnMessage(static_cast<wire::WatchResponse&>(message)); },
            .on_end =
@@ -63,7 +63,7 @@ void Watches::CreateWaiting() {
     auto request = std::make_shared<wire::WatchRequest>();
     wire::WatchCreateRequest& create = *request->mutable_create_request();
     const bool widen = server_ == Server::kProxy && !entry.exact;
-    SetRange(widen ? Unshared(entry.range, caller_.router().loop().Random()) : entry.range, create);
+    SetRange(widen ? Unshared(entry.range, rpc_.router().loop().Random()) : entry.range, create);
     // One revision early: a watch that starts right at the compaction revision silently misses a
     // delete made there, on older servers. This way it is told that history is gone.
     if (entry.after) create.set_start_revision(std::max<Revision>(*entry.after, 1));
@@ -94,7 +94,7 @@ void Watches::Remove(std::int64_t id) {
 void Watches::CloseIfIdle() {
   constexpr Duration kLinger{2'000};
   if (!entries_.empty()) return;
-  idle_ = caller_.router().loop().After(kLinger, [this] {
+  idle_ = rpc_.router().loop().After(kLinger, [this] {
     if (!entries_.empty()) return;
     stream_.Close();
     ForgetStream();
@@ -158,7 +158,7 @@ void Watches::OnCancelled(std::int64_t id, const wire::WatchResponse& response) 
   }
   const absl::Status reason = absl::UnknownError(
       response.cancel_reason().empty() ? "the server cancelled it" : response.cancel_reason());
-  Failure failure = caller_.Interpret(stream_.route(), reason);
+  Failure failure = rpc_.Interpret(stream_.route(), reason);
   // A stream keeps the token that it was opened with, and some servers call a lapsed one a denial.
   // So a denial is believed only if it comes again, for the same range, after a new login.
   const auto entry = entries_.find(id);
@@ -167,9 +167,9 @@ void Watches::OnCancelled(std::int64_t id, const wire::WatchResponse& response) 
       !std::exchange(entry->second.exact, true)) {
     return waiting_.push_front(id);
   }
-  if (denied && caller_.has_login() &&
+  if (denied && rpc_.has_login() &&
       doubted_denials_.insert(DenialKey(entry->second.range)).second) {
-    caller_.DropToken(stream_.route().token);
+    rpc_.DropToken(stream_.route().token);
     failure.retry = Failure::Retry::kNow;
   }
   if (failure.retry == Failure::Retry::kNow) return stream_.End(failure);

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
 #include "etcd/hidden_keys.h"
 #include "etcd/shared_stream.h"
+#include "store/backend.h"
 
 namespace muster::wire {
 class WatchResponse;
@@ -25,7 +25,7 @@ namespace muster::etcd {
 class Watches {
  public:
   // Events on keys in `hidden` are left out.
-  Watches(Caller& caller, const HiddenKeys& hidden);
+  Watches(RpcClient& rpc, const HiddenKeys& hidden);
 
   // As Backend::Watch.
   core::Pending Add(const KeyRange& range, std::optional<Revision> after,
@@ -56,7 +56,7 @@ class Watches {
   void OnEvents(Entry& entry, wire::WatchResponse& response);
   void End(std::int64_t id, core::Failure why);
 
-  Caller& caller_;
+  RpcClient& rpc_;
   const HiddenKeys& hidden_;
   std::map<std::int64_t, Entry> entries_;
   std::map<std::int64_t, std::int64_t> ids_;  // By the server's id.

@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "core/txn.h"
 #include "etcd/classify.h"
 #include "etcd/read.h"
 #include "etcd/settlement.h"
 #include "etcd/translate.h"
+#include "store/txn.h"
 
 namespace muster::etcd {
 namespace {
@@ -42,8 +42,8 @@ void AddTripwire(const Slot& slot, WireOps& branch) {
 
 class EtcdWrite final : public Write {
  public:
-  EtcdWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery)
-      : caller_(caller),
+  EtcdWrite(RpcClient& rpc, Receipts& receipts, Txn txn, Delivery delivery)
+      : rpc_(rpc),
         receipts_(receipts),
         txn_(std::move(txn)),
         writes_(core::HasWrites(txn_)),
@@ -87,7 +87,7 @@ class EtcdWrite final : public Write {
     std::vector<KeyRange> ranges = RangesToSearch(txn_);
     if (ranges.empty()) return Check();
     step_ = FindReceipts(
-        caller_, receipts_.hidden(), std::move(ranges), 0, attempt_,
+        rpc_, receipts_.hidden(), std::move(ranges), 0, attempt_,
         [this](Outcome<FoundReceipts> outcome) {
           if (auto* failure = std::get_if<Failure>(&outcome)) {
             failure->maybe_applied = false;
@@ -103,12 +103,12 @@ class EtcdWrite final : public Write {
   void Check() {
     const absl::Status refusal = CheckHidden(txn_, hidden());
     if (refusal.ok()) return Send();
-    step_ = caller_.router().loop().Soon([this, refusal] { End(Failure{.status = refusal}); });
+    step_ = rpc_.router().loop().Soon([this, refusal] { End(Failure{.status = refusal}); });
   }
 
   void Send() {
     if (withdrawn_) {
-      step_ = caller_.router().loop().Soon([this] {
+      step_ = rpc_.router().loop().Soon([this] {
         End(Failure{.status = absl::UnavailableError("it was withdrawn"),
                     .retry = Failure::Retry::kNow});
       });
@@ -136,7 +136,7 @@ class EtcdWrite final : public Write {
   template <class Response>
   void Dispatch(Method method, std::shared_ptr<const Message> request,
                 absl::AnyInvocable<void(Response&)> on_answer) {
-    step_ = caller_.Call<Response>(
+    step_ = rpc_.Call<Response>(
         {.method = method,
          .request = std::move(request),
          .attempt = attempt_,
@@ -210,7 +210,7 @@ class EtcdWrite final : public Write {
     if (delivery_ != Delivery::kExactlyOnce || !slot_) return End(std::move(failure));
     const Fault fault = Classify(failure.status);
     if (lost_) {
-      settlement_ = std::make_unique<Settlement>(caller_, *slot_);
+      settlement_ = std::make_unique<Settlement>(rpc_, *slot_);
       if (fault != Fault::kNoSpace) return End(std::move(failure));
       full_ = std::move(failure);
       return Settle();
@@ -285,7 +285,7 @@ class EtcdWrite final : public Write {
     for (const Op& op : ops) reads.push_back(Op::Read(op.range, {.keys_only = !values}));
     auto request = std::make_shared<wire::TxnRequest>();
     AddOps(reads, hidden(), known.revision - 1, *request->mutable_success());
-    step_ = caller_.Call<wire::TxnResponse>(
+    step_ = rpc_.Call<wire::TxnResponse>(
         {Method::kTxn, request, attempt_},
         [this, &ops, reads, result = known](Outcome<wire::TxnResponse> outcome) mutable {
           if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
@@ -319,7 +319,7 @@ class EtcdWrite final : public Write {
 
   void End(Outcome<TxnResult> outcome) { std::exchange(reply_, nullptr)(std::move(outcome)); }
 
-  Caller& caller_;
+  RpcClient& rpc_;
   Receipts& receipts_;
   const Txn txn_;
   const bool writes_;
@@ -344,8 +344,8 @@ class EtcdWrite final : public Write {
 
 }  // namespace
 
-std::unique_ptr<Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery) {
-  return std::make_unique<EtcdWrite>(caller, receipts, std::move(txn), delivery);
+std::unique_ptr<Write> NewWrite(RpcClient& rpc, Receipts& receipts, Txn txn, Delivery delivery) {
+  return std::make_unique<EtcdWrite>(rpc, receipts, std::move(txn), delivery);
 }
 
 }  // namespace muster::etcd

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "core/backend.h"
-#include "etcd/caller.h"
 #include "etcd/receipts.h"
+#include "etcd/rpc_client.h"
+#include "store/backend.h"
 
 namespace muster::etcd {
 
@@ -15,6 +15,6 @@ class Write : public core::Write {
   virtual void Withdraw() = 0;
 };
 
-std::unique_ptr<Write> NewWrite(Caller& caller, Receipts& receipts, Txn txn, Delivery delivery);
+std::unique_ptr<Write> NewWrite(RpcClient& rpc, Receipts& receipts, Txn txn, Delivery delivery);
 
 }  // namespace muster::etcd

@@ -14,8 +14,8 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace muster::http {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/host_port.h"
 #include "http/socket.h"
+#include "io/host_port.h"
 
 namespace muster::http {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "http/dialer.h"
 #include "http/stream.h"
 

@@ -9,10 +9,10 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "core/loop.h"
 #include "http/address.h"
 #include "http/message.h"
 #include "http/reactor.h"
+#include "io/loop.h"
 
 namespace muster::http {
 

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/log.h"
-#include "core/status.h"
-#include "core/worker.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/worker.h"
 
 namespace muster::http {
 namespace {

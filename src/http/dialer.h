@@ -1,10 +1,10 @@
 // Opens a TCP connection without blocking the loop.
 #pragma once
 
-#include "core/loop.h"
 #include "http/address.h"
 #include "http/reactor.h"
 #include "http/socket.h"
+#include "io/loop.h"
 #include "muster/call.h"
 
 namespace muster::http {

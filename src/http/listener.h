@@ -8,11 +8,11 @@
 #include <string>
 
 #include "absl/functional/any_invocable.h"
-#include "core/log.h"
-#include "core/loop.h"
+#include "base/log.h"
 #include "http/message.h"
 #include "http/reactor.h"
 #include "http/socket.h"
+#include "io/loop.h"
 
 namespace muster::http {
 

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <utility>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace muster::http {
 namespace {

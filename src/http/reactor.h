@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/loop.h"
+#include "io/loop.h"
 
 struct event;
 struct event_base;

@@ -3,7 +3,7 @@
 #include <string>
 #include <system_error>
 
-#include "core/fd.h"
+#include "base/fd.h"
 
 namespace muster::http {
 

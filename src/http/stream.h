@@ -5,9 +5,9 @@
 #include <functional>
 #include <string>
 
-#include "core/loop.h"
 #include "http/reactor.h"
 #include "http/socket.h"
+#include "io/loop.h"
 
 namespace muster::http {
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "core/fd.h"
+#include "base/fd.h"
 #include "launch/roster.h"
 #include "muster/launcher.h"
 

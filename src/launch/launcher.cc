@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "core/files.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/files.h"
 #include "launch/supervisor_driver.h"
 #include "muster/errors.h"
 

@@ -7,14 +7,14 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/files.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "io/files.h"
 #include "launch/network.h"
 #include "launch/roster.h"
 #include "muster/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/records.h"
+#include "store/access.h"
 
 namespace muster::launch {
 namespace {

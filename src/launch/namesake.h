@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/fd.h"
+#include "base/fd.h"
 #include "muster/master.h"
 
 namespace muster::launch {

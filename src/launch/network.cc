@@ -10,7 +10,7 @@
 #include <chrono>
 
 #include "http/dialer.h"
-#include "launch/given.h"
+#include "launch/config/raw_settings.h"
 
 namespace muster::launch {
 namespace {

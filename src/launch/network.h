@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/files.h"
+#include "io/files.h"
 #include "muster/call.h"
 
 namespace muster::launch {

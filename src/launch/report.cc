@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/status.h"
-#include "core/terminal.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/terminal.h"
+#include "base/text.h"
 
 namespace muster::launch {
 namespace {

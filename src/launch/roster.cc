@@ -9,11 +9,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "launch/given.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/files.h"
+#include "launch/config/raw_settings.h"
 #include "launch/network.h"
 
 namespace muster::launch {

@@ -9,8 +9,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/files.h"
-#include "core/poll_set.h"
+#include "io/files.h"
+#include "io/poll_set.h"
 
 namespace muster::launch {
 

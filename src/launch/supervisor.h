@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/loop.h"
+#include "base/task.h"
 #include "muster/launcher.h"
 
 namespace muster::launch {

@@ -8,8 +8,8 @@
 #include <stop_token>
 #include <vector>
 
-#include "core/poll_set.h"
-#include "core/worker.h"
+#include "base/worker.h"
+#include "io/poll_set.h"
 #include "launch/joiner.h"
 #include "launch/output/node_output.h"
 #include "launch/shared_stdin.h"

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "core/files.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "io/files.h"
 #include "process/signal_safe.h"
 
 namespace muster::launch {

@@ -9,11 +9,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "core/backend.h"
-#include "core/loop.h"
-#include "core/txn.h"
+#include "io/loop.h"
 #include "memory/event_log.h"
 #include "muster/memory_store.h"
+#include "store/backend.h"
+#include "store/txn.h"
 
 namespace muster::memory {
 

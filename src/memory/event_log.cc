@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "core/keys.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "store/keys.h"
 
 namespace muster::memory {
 namespace {

@@ -14,7 +14,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/watch.h"
 
 namespace muster::memory {

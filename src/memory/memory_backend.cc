@@ -4,12 +4,12 @@
 #include <optional>
 #include <utility>
 
-#include "core/access.h"
-#include "core/connection.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "core/txn.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "muster/memory_store.h"
+#include "store/access.h"
+#include "store/connection.h"
+#include "store/txn.h"
 
 namespace muster {
 namespace memory {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/backend.h"
 #include "memory/network.h"
+#include "store/backend.h"
 
 namespace muster::memory {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/listeners.h"
-#include "core/loop.h"
+#include "base/listeners.h"
+#include "io/loop.h"
 #include "memory/engine.h"
 #include "muster/testing/simulated_store.h"
 

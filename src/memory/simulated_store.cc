@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/connection.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "memory/memory_backend.h"
 #include "memory/network.h"
+#include "store/access.h"
+#include "store/connection.h"
 
 namespace muster {
 namespace memory {

@@ -12,9 +12,9 @@
 #include <set>
 #include <utility>
 
-#include "core/files.h"
-#include "core/shell.h"
-#include "core/text.h"
+#include "base/shell.h"
+#include "base/text.h"
+#include "io/files.h"
 #include "process/watched_process.h"
 
 namespace muster {

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/files.h"
-#include "core/log.h"
-#include "core/worker.h"
+#include "base/log.h"
+#include "base/worker.h"
+#include "io/files.h"
 
 namespace muster::process {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/fd.h"
-#include "core/loop.h"
+#include "base/fd.h"
+#include "base/task.h"
 #include "muster/container.h"
 #include "process/guard.h"
 #include "process/program.h"

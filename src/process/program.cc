@@ -6,9 +6,9 @@
 #include <cerrno>
 
 #include "absl/strings/str_split.h"
-#include "core/files.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/files.h"
 
 namespace muster::process {
 namespace {

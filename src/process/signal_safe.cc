@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/fd.h"
+#include "base/fd.h"
 
 namespace muster::process {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "core/worker.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "base/worker.h"
 
 namespace muster::process {
 namespace {

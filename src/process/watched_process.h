@@ -8,7 +8,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/poll_set.h"
+#include "io/poll_set.h"
 #include "process/guarded_process.h"
 
 namespace muster::process {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/log.h"
-#include "core/status.h"
+#include "base/log.h"
+#include "base/status.h"
 #include "recipes/waiting.h"
 
 namespace muster::recipes {
@@ -32,9 +32,9 @@ void Acquisition::Grant(const core::Client& client, const CallOptions& call) {
   request_ =
       client.Grant({.ttl = ttl_}, call, [this](const absl::StatusOr<core::GrantedLease>& granted) {
         if (!granted.ok()) return Withdraw(core::WithContext(granted.status(), Awaited()));
-        tenure_ = std::make_unique<Tenure>(first_client_, *granted);
-        changes_ = tenure_->OnChange([this](Session::State state) {
-          if (state == Session::State::kLost) return StartAgain(tenure_->why_lost());
+        leased_key_ = std::make_unique<LeasedKey>(first_client_, *granted);
+        changes_ = leased_key_->OnChange([this](Session::State state) {
+          if (state == Session::State::kLost) return StartAgain(leased_key_->why_lost());
           if (won_) Win();
         });
         Contend();
@@ -45,10 +45,10 @@ void Acquisition::Win() {
   Halt();
   won_ = true;
   // A lease in doubt may already be gone, so the next refresh decides.
-  if (tenure_->state() != Session::State::kAlive) return;
+  if (leased_key_->state() != Session::State::kAlive) return;
   changes_.Cancel();
   limit_.Cancel();
-  std::exchange(done_, nullptr)(std::move(tenure_));
+  std::exchange(done_, nullptr)(std::move(leased_key_));
 }
 
 void Acquisition::Fail(const absl::Status& why) {
@@ -62,7 +62,7 @@ void Acquisition::StartAgain(const absl::Status& why) {
   Halt();
   won_ = false;
   changes_.Cancel();
-  tenure_.reset();
+  leased_key_.reset();
   Grant(client_, {});
 }
 
@@ -74,11 +74,11 @@ void Acquisition::Withdraw(const absl::Status& why) {
   changes_.Cancel();
   limit_.Cancel();
   request_.Cancel();
-  if (!tenure_ || IsDown(client_.connection())) {
-    tenure_.reset();
+  if (!leased_key_ || IsDown(client_.connection())) {
+    leased_key_.reset();
     return finish(core::Nothing{});
   }
-  request_ = tenure_->Release({.timeout = kWithdrawalGrace}, std::move(finish));
+  request_ = leased_key_->Release({.timeout = kWithdrawalGrace}, std::move(finish));
 }
 
 const KeyValue* Found(const TxnResult& result, std::size_t step) {

@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "core/client.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/hold.h"
-#include "recipes/tenure.h"
+#include "recipes/leased_key.h"
+#include "store/client.h"
 
 namespace muster::recipes {
 
@@ -18,7 +18,7 @@ namespace muster::recipes {
 class Acquisition {
  public:
   // The tenure has to stay on the loop.
-  using Handler = Done<std::unique_ptr<Tenure>>;
+  using Handler = Done<std::unique_ptr<LeasedKey>>;
 
   explicit Acquisition(const core::Client& client)
       : first_client_(client), client_(client.Persistent()) {}
@@ -39,9 +39,9 @@ class Acquisition {
 
   // Its requests never give up; the call's limits cancel them.
   const core::Client& client() const { return client_; }
-  Tenure& tenure() { return *tenure_; }
+  LeasedKey& leased_key() { return *leased_key_; }
 
-  // These two may destroy this. Call Tenure::Guard before Win.
+  // These two may destroy this. Call LeasedKey::Guard before Win.
   void Win();
   void Fail(const absl::Status& why);
 
@@ -55,7 +55,7 @@ class Acquisition {
   std::chrono::seconds ttl_{};
   Handler done_;
   bool won_ = false;
-  std::unique_ptr<Tenure> tenure_;
+  std::unique_ptr<LeasedKey> leased_key_;
   core::Pending changes_;
   core::Pending request_;
   core::Pending limit_;

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "core/access.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "recipes/hold_state.h"
-#include "recipes/mirror.h"
 #include "recipes/names.h"
 #include "recipes/queue.h"
+#include "recipes/range_cache.h"
+#include "store/access.h"
 
 namespace muster {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "core/access.h"
-#include "core/await.h"
-#include "core/subscriber.h"
 #include "recipes/hold_state.h"
+#include "store/access.h"
+#include "store/await.h"
+#include "store/subscriber.h"
 
 namespace muster {
 namespace recipes {
@@ -17,9 +17,9 @@ absl::StatusOr<Hold> HoldState::Acquire(const Store& store, const std::string& p
   const auto taken = core::Await<core::Nothing>(connection, [&](Done<core::Nothing> done) {
     return Acquisition::Run(
         contender(core::Access::ClientOf(store).WithPrefix(prefix)), options,
-        [&, done = std::move(done)](absl::StatusOr<std::unique_ptr<Tenure>> tenure) mutable {
-          if (!tenure.ok()) return std::move(done)(tenure.status());
-          state->Take(*std::move(tenure), prefix);
+        [&, done = std::move(done)](absl::StatusOr<std::unique_ptr<LeasedKey>> leased_key) mutable {
+          if (!leased_key.ok()) return std::move(done)(leased_key.status());
+          state->Take(*std::move(leased_key), prefix);
           std::move(done)(core::Nothing{});
         });
   });
@@ -29,22 +29,22 @@ absl::StatusOr<Hold> HoldState::Acquire(const Store& store, const std::string& p
 
 core::Connection& HoldState::connection() const { return *core::Access::ConnectionOf(store_); }
 
-void HoldState::Take(std::unique_ptr<Tenure> tenure, const std::string& prefix) {
-  tenure_ = std::move(tenure);
-  key_ = prefix + tenure_->key();
-  lease_ = tenure_->lease();
-  token_ = tenure_->created();
+void HoldState::Take(std::unique_ptr<LeasedKey> leased_key, const std::string& prefix) {
+  leased_key_ = std::move(leased_key);
+  key_ = prefix + leased_key_->key();
+  lease_ = leased_key_->lease();
+  token_ = leased_key_->created();
   fence_ = Condition::CreatedAt(key_, token_);
-  changes_ = tenure_->OnChange([this](Hold::State state) {
+  changes_ = leased_key_->OnChange([this](Hold::State state) {
     if (state != Hold::State::kLost) return;
     connection().notifier().Post([lost = lost_] { lost.request_stop(); });
   });
 }
 
 void HoldState::Shutdown() {
-  if (tenure_) tenure_->Abandon();
+  if (leased_key_) leased_key_->Abandon();
   changes_.Cancel();
-  tenure_.reset();
+  leased_key_.reset();
 }
 
 }  // namespace recipes
@@ -67,7 +67,7 @@ Revision Hold::fencing_token() const { return state_ ? state_->token_ : 0; }
 Hold::State Hold::state() const {
   State state = State::kLost;
   if (!state_ || state_->connection().forked()) return state;
-  state_->connection().loop().Run([&] { state = state_->tenure_->state(); });
+  state_->connection().loop().Run([&] { state = state_->leased_key_->state(); });
   return state;
 }
 
@@ -75,7 +75,7 @@ absl::Status Hold::why_lost() const {
   if (!state_) return absl::FailedPreconditionError("the Hold was moved from");
   if (state_->connection().forked()) return core::ForkedError();
   absl::Status why;
-  state_->connection().loop().Run([&] { why = state_->tenure_->why_lost(); });
+  state_->connection().loop().Run([&] { why = state_->leased_key_->why_lost(); });
   return why;
 }
 
@@ -87,8 +87,8 @@ Subscription Hold::Subscribe(absl::AnyInvocable<void(State)> callback) const {
   if (!state_) return {};
   return core::Subscribe<State>(state_->store_, std::move(callback),
                                 [this](const core::Emitter<State>& emit) {
-                                  emit(state_->tenure_->state());
-                                  return state_->tenure_->OnChange(emit);
+                                  emit(state_->leased_key_->state());
+                                  return state_->leased_key_->OnChange(emit);
                                 });
 }
 
@@ -97,8 +97,8 @@ Subscription Hold::SubscribeToLeaseDeadline(
   if (!state_) return {};
   return core::Subscribe<core::TimePoint>(state_->store_, std::move(callback),
                                           [this](const core::Emitter<core::TimePoint>& emit) {
-                                            emit(state_->tenure_->deadline());
-                                            return state_->tenure_->OnRenewal(emit);
+                                            emit(state_->leased_key_->deadline());
+                                            return state_->leased_key_->OnRenewal(emit);
                                           });
 }
 
@@ -107,7 +107,7 @@ absl::Status Hold::Release(const CallOptions& options) {
   CallOptions call = options;
   if (call.stop == lost()) call.stop = {};  // Releasing stops that token.
   const auto release = [&](Done<core::Nothing> done) {
-    return state_->tenure_->Release(call, std::move(done));
+    return state_->leased_key_->Release(call, std::move(done));
   };
   return core::Await<core::Nothing>(state_->connection(), release).status();
 }

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "muster/hold.h"
 #include "recipes/acquisition.h"
-#include "recipes/tenure.h"
+#include "recipes/leased_key.h"
 
 namespace muster::recipes {
 
@@ -31,7 +31,7 @@ class HoldState {
   friend class muster::Hold;
 
   core::Connection& connection() const;
-  void Take(std::unique_ptr<Tenure> tenure, const std::string& prefix);
+  void Take(std::unique_ptr<LeasedKey> leased_key, const std::string& prefix);
 
   Store store_;
   // These do not change once there is a Hold.
@@ -41,7 +41,7 @@ class HoldState {
   Condition fence_;
   std::stop_source lost_;
   // On the loop.
-  std::unique_ptr<Tenure> tenure_;
+  std::unique_ptr<LeasedKey> leased_key_;
   core::Pending changes_;
 };
 

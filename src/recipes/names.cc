@@ -2,10 +2,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/host_port.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "io/host_port.h"
+#include "store/access.h"
 
 namespace muster::recipes {
 

@@ -7,12 +7,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/keys.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "recipes/acquisition.h"
 #include "recipes/hold_state.h"
-#include "recipes/mirror.h"
 #include "recipes/names.h"
+#include "recipes/range_cache.h"
+#include "store/keys.h"
 
 namespace muster {
 namespace {
@@ -73,7 +73,7 @@ class Claiming final : public recipes::Acquisition {
 
  private:
   void Contend() override {
-    mirror_.emplace(client(), AllKeys(), [this](const absl::Status& status) {
+    cache_.emplace(client(), AllKeys(), [this](const absl::Status& status) {
       if (!status.ok()) return Fail(status);
       changed_ = true;
       if (!write_) TakeLowest();
@@ -82,7 +82,7 @@ class Claiming final : public recipes::Acquisition {
 
   void TakeLowest() {
     changed_ = false;
-    const core::KeyMap& keys = mirror_->keys();
+    const core::KeyMap& keys = cache_->keys();
     const absl::StatusOr<int> count = ReadCount(keys);
     if (recipes::IsNotYet(count.status())) {
       awaited_ = core::MessageOf(count.status());
@@ -101,13 +101,13 @@ class Claiming final : public recipes::Acquisition {
   void Take(int index, Revision count_revision) {
     write_ = client().Commit({.when = {Condition::Absent(KeyOf(index)),
                                        Condition::ModifiedAt(kCountKey, count_revision)},
-                              .then = {Op::Put(KeyOf(index), address_, tenure().lease().id)}},
+                              .then = {Op::Put(KeyOf(index), address_, leased_key().lease().id)}},
                              Delivery::kExactlyOnce, {},
                              [this, index](const absl::StatusOr<TxnResult>& result) {
                                if (!result.ok()) return Fail(result.status());
                                if (result->succeeded) {
                                  claimed_ = index;
-                                 tenure().Guard(KeyOf(index), result->revision);
+                                 leased_key().Guard(KeyOf(index), result->revision);
                                  return Win();
                                }
                                // A refusal means that the mirror was behind, so a change has come
@@ -119,7 +119,7 @@ class Claiming final : public recipes::Acquisition {
 
   void Halt() override {
     write_.Cancel();
-    mirror_.reset();
+    cache_.reset();
   }
 
   std::string Awaited() const override { return awaited_; }
@@ -129,7 +129,7 @@ class Claiming final : public recipes::Acquisition {
   std::string awaited_ = "a parameter server index";
   bool changed_ = false;
   core::Pending write_;
-  std::optional<recipes::Mirror> mirror_;
+  std::optional<recipes::RangeCache> cache_;
 };
 
 }  // namespace

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "recipes/acquisition.h"
 #include "recipes/hold_state.h"
-#include "recipes/mirror.h"
+#include "recipes/range_cache.h"
 #include "recipes/waiting.h"
 
 namespace muster::recipes {
@@ -34,7 +34,7 @@ class Queueing final : public Acquisition {
 
   // The key is this lease's alone, so a repeat finds it and keeps its place.
   void Contend() override {
-    const LeaseId lease = tenure().lease().id;
+    const LeaseId lease = leased_key().lease().id;
     key_ = absl::StrCat(absl::Hex(static_cast<std::int64_t>(lease)));
     ahead_.clear();
     const Op own = Op::Read(KeyRange::Key(key_));
@@ -45,8 +45,8 @@ class Queueing final : public Acquisition {
 
   // One transaction, because being first counts only at a revision where the key is still there.
   void LookAhead(std::int64_t limit) {
-    Ask({.when = {Condition::CreatedAt(key_, tenure().created())},
-         .then = {Op::Read(KeyRange::Key(key_)), ReadTail(tenure().created(), limit)}});
+    Ask({.when = {Condition::CreatedAt(key_, leased_key().created())},
+         .then = {Op::Read(KeyRange::Key(key_)), ReadTail(leased_key().created(), limit)}});
   }
 
   void Ask(Txn txn) {
@@ -62,13 +62,13 @@ class Queueing final : public Acquisition {
 
   void Judge(const TxnResult& result) {
     if (result.results.size() < 2) return Fail(core::LeaseLostError("its place is gone"));
-    if (tenure().created() == 0) {
+    if (leased_key().created() == 0) {
       const KeyValue* earlier = Found(result, 0);
-      tenure().Guard(key_, earlier != nullptr ? earlier->create_revision : result.revision);
+      leased_key().Guard(key_, earlier != nullptr ? earlier->create_revision : result.revision);
     }
     const OpResult& tail = result.results[1];
     for (const KeyValue& kv : tail.kvs) {
-      if (kv.create_revision < tenure().created() && IsContender(kv.key)) return WaitBehind(kv);
+      if (kv.create_revision < leased_key().created() && IsContender(kv.key)) return WaitBehind(kv);
     }
     if (tail.more) return LookAhead(/*limit=*/0);
     ahead_.clear();
@@ -109,7 +109,7 @@ class Queueing final : public Acquisition {
   std::string key_;
   std::string ahead_;
   core::Pending request_in_flight_;
-  std::optional<Mirror> ahead_watch_;
+  std::optional<RangeCache> ahead_watch_;
 };
 
 absl::StatusOr<Hold> Queue(const Store& store, const QueueRequest& request,

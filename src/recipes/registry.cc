@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/await.h"
-#include "core/log.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "recipes/acquisition.h"
-#include "recipes/mirror.h"
 #include "recipes/names.h"
+#include "recipes/range_cache.h"
 #include "recipes/waiting.h"
+#include "store/access.h"
+#include "store/await.h"
 
 namespace muster {
 namespace {
@@ -58,7 +58,7 @@ class Publishing final : public recipes::Acquisition {
  private:
   void Contend() override {
     Halt();
-    const LeaseId lease = tenure().lease().id;
+    const LeaseId lease = leased_key().lease().id;
     const Op read = Op::Read(KeyRange::Key(entry_.address));
     Txn txn{.then = {Op::Put(entry_.address, entry_.id, lease), read}, .otherwise = {read}};
     if (!replace_) txn.when = {Condition::Absent(entry_.address)};
@@ -69,7 +69,7 @@ class Publishing final : public recipes::Acquisition {
                                const KeyValue* kv =
                                    recipes::Found(*result, result->succeeded ? 1 : 0);
                                if (kv == nullptr || kv->lease != lease) return StandBy();
-                               tenure().Guard(entry_.address, kv->create_revision);
+                               leased_key().Guard(entry_.address, kv->create_revision);
                                Win();
                              });
   }
@@ -79,7 +79,7 @@ class Publishing final : public recipes::Acquisition {
       if (!status.ok()) return Fail(status);
       // An earlier attempt may land after the other entry has gone.
       const core::KeyMap& keys = other_->keys();
-      if (keys.empty() || keys.begin()->second.lease == tenure().lease().id) Contend();
+      if (keys.empty() || keys.begin()->second.lease == leased_key().lease().id) Contend();
     });
   }
 
@@ -95,7 +95,7 @@ class Publishing final : public recipes::Acquisition {
   Entry entry_;
   bool replace_;
   core::Pending write_;
-  std::optional<recipes::Mirror> other_;
+  std::optional<recipes::RangeCache> other_;
 };
 
 }  // namespace
@@ -115,36 +115,36 @@ class Registration::Impl {
     return recipes::Acquisition::Run(
         std::make_unique<Publishing>(client_, entry_, /*replace=*/true),
         {.ttl = ttl_, .call = call},
-        [this, done = std::move(done)](absl::StatusOr<TenurePtr> tenure) mutable {
-          if (!tenure.ok()) return std::move(done)(tenure.status());
-          Keep(*std::move(tenure));
+        [this, done = std::move(done)](absl::StatusOr<LeasedKeyPtr> leased_key) mutable {
+          if (!leased_key.ok()) return std::move(done)(leased_key.status());
+          Keep(*std::move(leased_key));
           std::move(done)(core::Nothing{});
         });
   }
 
-  bool registered() const { return tenure_->state() == Session::State::kAlive; }
+  bool registered() const { return leased_key_->state() == Session::State::kAlive; }
 
   core::Pending Close(const CallOptions& call, Done<core::Nothing> done) {
     changes_.Cancel();
     comeback_.Cancel();
-    return tenure_->Release(call, std::move(done));
+    return leased_key_->Release(call, std::move(done));
   }
 
   void Shutdown() {
     changes_.Cancel();
     comeback_.Cancel();
-    tenure_.reset();
+    leased_key_.reset();
   }
 
  private:
-  using TenurePtr = std::unique_ptr<recipes::Tenure>;
+  using LeasedKeyPtr = std::unique_ptr<recipes::LeasedKey>;
 
-  void Keep(TenurePtr tenure) {
-    tenure_ = std::move(tenure);
-    changes_ = tenure_->OnChange([this](Session::State state) {
+  void Keep(LeasedKeyPtr leased_key) {
+    leased_key_ = std::move(leased_key);
+    changes_ = leased_key_->OnChange([this](Session::State state) {
       if (state != Session::State::kLost || connection().closed()) return;
       core::Log(LogLevel::kWarning,
-                absl::StrCat("lost ", entry_.Name(), ": ", tenure_->why_lost().message()));
+                absl::StrCat("lost ", entry_.Name(), ": ", leased_key_->why_lost().message()));
       ComeBack();
     });
   }
@@ -153,14 +153,14 @@ class Registration::Impl {
     const HoldOptions options{.ttl = ttl_, .call = {.retry = client_.Persistent().policy()}};
     comeback_ = recipes::Acquisition::Run(
         std::make_unique<Publishing>(client_, entry_, /*replace=*/false), options,
-        [this](absl::StatusOr<TenurePtr> tenure) {
-          if (tenure.ok()) {
+        [this](absl::StatusOr<LeasedKeyPtr> leased_key) {
+          if (leased_key.ok()) {
             core::Log(LogLevel::kInfo, "restored " + entry_.Name());
-            return Keep(*std::move(tenure));
+            return Keep(*std::move(leased_key));
           }
           if (connection().closed()) return;
           connection().retry_log().Log(client_.loop().Now(), LogLevel::kError,
-                                       core::MessageOf(tenure.status()));
+                                       core::MessageOf(leased_key.status()));
           comeback_ = client_.loop().After(kPauseAfterRefusal, [this] { ComeBack(); });
         });
   }
@@ -169,7 +169,7 @@ class Registration::Impl {
   core::Client client_;
   Entry entry_;
   std::chrono::seconds ttl_;
-  TenurePtr tenure_;  // The latest, which may be lost.
+  LeasedKeyPtr leased_key_;  // The latest, which may be lost.
   core::Pending changes_;
   core::Pending comeback_;
 };

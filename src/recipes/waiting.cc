@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/await.h"
-#include "core/log.h"
-#include "core/status.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "store/access.h"
+#include "store/await.h"
 
 namespace muster::recipes {
 namespace {

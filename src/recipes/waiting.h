@@ -3,9 +3,9 @@
 #include <string>
 
 #include "absl/functional/any_invocable.h"
-#include "core/connection.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/store.h"
+#include "store/connection.h"
 
 namespace muster::recipes {
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/connection.h"
 #include "rendezvous/attendance.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/errors.h"
@@ -13,6 +12,7 @@
 #include "rendezvous/limits.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
+#include "store/connection.h"
 
 namespace muster::rendezvous {
 namespace {

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "absl/functional/any_invocable.h"
-#include "core/client.h"
 #include "rendezvous/board.h"
 #include "rendezvous/decision.h"
 #include "rendezvous/floor.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

@@ -6,14 +6,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/connection.h"
-#include "core/retry.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/limits.h"
 #include "rendezvous/names.h"
 #include "rendezvous/options.h"
 #include "rendezvous/steps.h"
+#include "store/connection.h"
+#include "store/retry.h"
 
 namespace muster::rendezvous {
 namespace {

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/master.h"
 #include "rendezvous/floor.h"
 #include "rendezvous/ordering.h"

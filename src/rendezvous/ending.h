@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/client.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "rendezvous/records.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

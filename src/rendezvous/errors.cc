@@ -1,8 +1,8 @@
 #include "rendezvous/errors.h"
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "muster/master.h"
 #include "rendezvous/names.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "core/loop.h"
+#include "io/loop.h"
 #include "rendezvous/records.h"
 
 namespace muster::rendezvous {

@@ -3,15 +3,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
-#include "core/await.h"
-#include "core/keys.h"
-#include "core/subscriber.h"
 #include "rendezvous/job_record.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/names.h"
 #include "rendezvous/options.h"
 #include "rendezvous/steps.h"
+#include "store/access.h"
+#include "store/await.h"
+#include "store/keys.h"
+#include "store/subscriber.h"
 
 namespace muster {
 namespace {

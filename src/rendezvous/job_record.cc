@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/decision.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/floor.h"
@@ -15,6 +15,7 @@
 #include "rendezvous/names.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
+#include "store/keys.h"
 
 namespace muster::rendezvous {
 namespace {

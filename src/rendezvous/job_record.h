@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "core/client.h"
 #include "muster/job.h"
 #include "muster/master.h"
 #include "rendezvous/records.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

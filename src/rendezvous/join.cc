@@ -4,16 +4,16 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/await.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/shortfall.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
+#include "store/await.h"
 
 namespace muster::rendezvous {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/percent.h"
+#include "base/percent.h"
 #include "rendezvous/limits.h"
 
 namespace muster::rendezvous {

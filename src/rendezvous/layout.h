@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/client.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

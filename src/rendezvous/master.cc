@@ -4,15 +4,15 @@
 #include <chrono>
 #include <utility>
 
-#include "core/access.h"
-#include "core/await.h"
-#include "core/subscriber.h"
 #include "rendezvous/collectives.h"
 #include "rendezvous/job_record.h"
 #include "rendezvous/node.h"
 #include "rendezvous/options.h"
 #include "rendezvous/round_calls.h"
 #include "rendezvous/steps.h"
+#include "store/access.h"
+#include "store/await.h"
+#include "store/subscriber.h"
 
 namespace muster {
 

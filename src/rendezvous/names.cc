@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "core/text.h"
+#include "base/text.h"
 
 namespace muster::rendezvous {
 namespace {

@@ -4,10 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/connection.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/join.h"
 #include "rendezvous/layout.h"
@@ -15,6 +14,8 @@
 #include "rendezvous/options.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
+#include "store/connection.h"
+#include "store/keys.h"
 
 namespace muster::rendezvous {
 namespace {

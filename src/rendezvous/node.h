@@ -6,12 +6,12 @@
 #include <map>
 #include <memory>
 
-#include "core/client.h"
-#include "core/listeners.h"
+#include "base/listeners.h"
 #include "muster/master.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/presence.h"
 #include "rendezvous/seat.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

@@ -11,10 +11,10 @@
 #include "absl/random/random.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "core/retry.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "rendezvous/limits.h"
 #include "rendezvous/names.h"
+#include "store/retry.h"
 
 namespace muster {
 namespace rendezvous {

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <utility>
 
-#include "core/keys.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/transitions.h"
+#include "store/keys.h"
 
 namespace muster::rendezvous {
 namespace {

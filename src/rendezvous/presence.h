@@ -6,10 +6,10 @@
 #include <memory>
 #include <optional>
 
-#include "core/client.h"
-#include "core/resuming_watch.h"
 #include "rendezvous/board.h"
 #include "rendezvous/chair.h"
+#include "store/client.h"
+#include "store/resuming_watch.h"
 
 namespace muster::rendezvous {
 

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
-#include "core/client.h"
 #include "muster/master.h"
 #include "rendezvous/presence.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

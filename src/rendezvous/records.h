@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/client.h"
 #include "muster/master.h"
 #include "rendezvous/wire.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

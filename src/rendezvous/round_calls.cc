@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/await.h"
-#include "core/retry.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "rendezvous/ending.h"
 #include "rendezvous/floor.h"
 #include "rendezvous/steps.h"
 #include "rendezvous/transitions.h"
+#include "store/await.h"
+#include "store/retry.h"
 
 namespace muster::rendezvous {
 namespace {

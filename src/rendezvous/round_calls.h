@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/loop.h"
+#include "io/loop.h"
 #include "muster/master.h"
 #include "rendezvous/seat.h"
 

@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "core/client.h"
-#include "core/listeners.h"
+#include "base/listeners.h"
 #include "muster/master.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/records.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

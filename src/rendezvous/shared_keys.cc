@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "core/await.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/steps.h"
+#include "store/await.h"
 
 namespace muster::rendezvous {
 namespace {

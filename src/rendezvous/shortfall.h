@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "core/client.h"
 #include "muster/master.h"
 #include "rendezvous/records.h"
+#include "store/client.h"
 
 namespace muster::rendezvous {
 

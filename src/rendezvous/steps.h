@@ -6,9 +6,9 @@
 #include <string_view>
 #include <utility>
 
-#include "core/client.h"
-#include "core/loop.h"
-#include "core/retry.h"
+#include "io/loop.h"
+#include "store/client.h"
+#include "store/retry.h"
 
 namespace muster::rendezvous {
 

@@ -4,11 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "rendezvous/errors.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/names.h"
+#include "store/keys.h"
 
 namespace muster::rendezvous {
 namespace {

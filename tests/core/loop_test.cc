@@ -1,5 +1,5 @@
 // The loop attends to the network however its callers behave.
-#include "core/loop.h"
+#include "io/loop.h"
 
 #include <gtest/gtest.h>
 

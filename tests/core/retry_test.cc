@@ -1,5 +1,5 @@
 // The retry loop on a manual clock, over a back end whose answers are scripted.
-#include "core/retry.h"
+#include "store/retry.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,10 +8,10 @@
 #include <mutex>
 #include <set>
 
-#include "core/connection.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "etcd/classify.h"
 #include "muster/log.h"
+#include "store/connection.h"
 #include "support/eventually.h"
 
 namespace muster::core {

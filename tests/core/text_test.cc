@@ -1,11 +1,11 @@
-#include "core/text.h"
+#include "base/text.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "core/keys.h"
-#include "core/status.h"
-#include "core/view.h"
+#include "base/status.h"
+#include "store/keys.h"
+#include "store/view.h"
 
 namespace muster::core {
 namespace {

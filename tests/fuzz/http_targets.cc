@@ -3,11 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "core/loop.h"
+#include "embedded/paddle_routes.h"
+#include "embedded/store_routes.h"
+#include "embedded/wire.h"
 #include "http/message.h"
-#include "http/paddle_routes.h"
-#include "http/store_routes.h"
-#include "http/wire.h"
+#include "io/loop.h"
 #include "target.h"
 
 namespace muster::fuzz {

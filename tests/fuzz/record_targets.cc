@@ -4,7 +4,6 @@
 #include <array>
 #include <set>
 
-#include "core/access.h"
 #include "launch/roster.h"
 #include "muster/election.h"
 #include "muster/job.h"
@@ -14,6 +13,7 @@
 #include "muster/registry.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/records.h"
+#include "store/access.h"
 #include "target.h"
 
 namespace muster::fuzz {

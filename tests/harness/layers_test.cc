@@ -11,8 +11,9 @@ namespace {
 // Checks a tree whose only file has this one include.
 RunResult CheckLayers(const std::string& file, const std::string& header) {
   const TempDir tree;
-  for (const char* folder : {"include/muster", "src/core", "src/etcd", "src/launch", "src/recipes",
-                             "src/rendezvous", "src/novel"}) {
+  for (const char* folder :
+       {"include/muster", "src/base", "src/http", "src/process", "src/store", "src/etcd",
+        "src/launch", "src/recipes", "src/rendezvous", "src/novel"}) {
     std::filesystem::create_directories(tree / folder);
   }
   tree.Write(file, "// A comment.\n#include " + header + "\n");
@@ -27,15 +28,18 @@ TEST(Layers, IncludesMayRunDown) {
 
 TEST(Layers, AnyOtherIncludeFailsWithItsLine) {
   const std::pair<std::string, std::string> kFaults[] = {
-      {"src/core/a.cc", "\"rendezvous/b.h\""},
-      {"src/core/a.h", "\"muster/launcher.h\""},
-      {"src/core/a.cc", "\"../launch/b.h\""},
+      {"src/store/a.cc", "\"rendezvous/b.h\""},
+      {"src/store/a.h", "\"muster/launcher.h\""},
+      {"src/store/a.cc", "\"../launch/b.h\""},
+      {"src/base/a.cc", "\"store/b.h\""},
+      {"src/http/a.cc", "\"muster/store.h\""},
+      {"src/process/a.cc", "\"store/b.h\""},
       {"src/recipes/a.cc", "\"rendezvous/b.h\""},
       {"src/rendezvous/a.cc", "<grpcpp/grpcpp.h>"},
       {"src/etcd/a.cc", "<event2/event.h>"},
-      {"src/novel/a.cc", "\"core/b.h\""},
+      {"src/novel/a.cc", "\"store/b.h\""},
       {"include/muster/store.h", "\"muster/master.h\""},
-      {"include/muster/store.h", "\"core/b.h\""},
+      {"include/muster/store.h", "\"store/b.h\""},
   };
   for (const auto& [file, header] : kFaults) {
     const RunResult result = CheckLayers(file, header);

@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-#include "http/http_backend.h"
+#include "embedded/http_backend.h"
 #include "machines.h"
 #include "muster/connect.h"
 #include "muster/master.h"

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <string>
 
+#include "base/shell.h"
 #include "cli/muster_command.h"
-#include "core/shell.h"
 #include "support/temp_dir.h"
 
 namespace muster::test {

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "http/paddle_routes.h"
-#include "http/wire.h"
+#include "embedded/paddle_routes.h"
+#include "embedded/wire.h"
 #include "muster/connect.h"
 #include "muster/http_server.h"
 #include "muster/session.h"

@@ -1,5 +1,5 @@
 // Who needs a token, and where it comes from.
-#include "http/token.h"
+#include "embedded/token.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>

@@ -6,10 +6,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
+#include "base/shell.h"
+#include "base/terminal.h"
 #include "cli/muster_command.h"
-#include "core/shell.h"
-#include "core/terminal.h"
-#include "core/text_file.h"
+#include "io/text_file.h"
 #include "muster/connect.h"
 #include "support/etcd_cluster.h"
 #include "support/temp_dir.h"

@@ -8,8 +8,8 @@
 #include <string>
 #include <thread>
 
+#include "base/worker.h"
 #include "cli/muster_command.h"
-#include "core/worker.h"
 #include "input/cap.h"
 #include "muster/connect.h"
 #include "muster/memory_store.h"

@@ -8,9 +8,9 @@
 
 #include "cap.h"
 #include "cli/muster_command.h"
+#include "embedded/wire.h"
 #include "http/raw_client.h"
-#include "http/wire.h"
-#include "launch/settings.h"
+#include "launch/config/settings.h"
 #include "muster/errors.h"
 #include "muster/memory_store.h"
 #include "rendezvous/job_fixture.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "base/text.h"
 #include "cli/muster_command.h"
-#include "core/text.h"
 #include "muster/connect.h"
 #include "muster/election.h"
 #include "muster/master.h"

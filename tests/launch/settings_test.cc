@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "launch/config/settings.h"
 #include "launch/roster.h"
-#include "launch/settings.h"
 #include "support/temp_dir.h"
 
 namespace muster::launch {

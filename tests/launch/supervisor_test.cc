@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "muster/master.h"
 #include "rendezvous/errors.h"
 #include "support/scenario.h"

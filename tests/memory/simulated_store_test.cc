@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "core/access.h"
 #include "muster/log.h"
 #include "muster/memory_store.h"
 #include "muster/session.h"
+#include "store/access.h"
 
 namespace muster {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "core/access.h"
-#include "core/backend.h"
-#include "core/connection.h"
+#include "store/access.h"
+#include "store/backend.h"
+#include "store/connection.h"
 
 namespace muster::test {
 

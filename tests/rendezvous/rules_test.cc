@@ -6,13 +6,13 @@
 #include <random>
 
 #include "absl/strings/escaping.h"
-#include "core/access.h"
 #include "muster/memory_store.h"
 #include "rendezvous/decision.h"
 #include "rendezvous/layout.h"
 #include "rendezvous/names.h"
 #include "rendezvous/ordering.h"
 #include "rendezvous/records.h"
+#include "store/access.h"
 
 namespace muster::rendezvous {
 namespace {

@@ -10,13 +10,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/access.h"
 #include "forwarding_backend.h"
 #include "muster/testing/simulated_store.h"
 #include "rendezvous/collectives.h"
 #include "rendezvous/node.h"
 #include "rendezvous/options.h"
 #include "rendezvous/round_calls.h"
+#include "store/access.h"
 
 namespace muster::test {
 namespace {

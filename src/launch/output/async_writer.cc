@@ -8,10 +8,10 @@
 #include <mutex>
 #include <utility>
 
-#include "core/files.h"
-#include "core/log.h"
-#include "core/status.h"
-#include "core/worker.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/worker.h"
+#include "io/files.h"
 
 namespace muster::launch {
 namespace {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "core/fd.h"
+#include "base/fd.h"
 
 namespace muster::launch {
 

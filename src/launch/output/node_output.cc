@@ -10,11 +10,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "core/log.h"
-#include "core/percent.h"
-#include "core/status.h"
-#include "core/terminal.h"
-#include "core/text.h"
+#include "base/log.h"
+#include "base/percent.h"
+#include "base/status.h"
+#include "base/terminal.h"
+#include "base/text.h"
 
 namespace muster::launch {
 namespace {

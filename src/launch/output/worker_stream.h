@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "core/files.h"
-#include "core/poll_set.h"
+#include "io/files.h"
+#include "io/poll_set.h"
 #include "launch/output/async_writer.h"
 
 namespace muster::launch {

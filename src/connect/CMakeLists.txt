@@ -1,1 +1,0 @@
-target_sources(muster PRIVATE connect.cc job_store.cc url.cc)

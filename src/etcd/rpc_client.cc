@@ -1,0 +1,172 @@
+#include "etcd/rpc_client.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "etcd/classify.h"
+#include "muster_wire.pb.h"
+
+namespace muster::etcd {
+namespace {
+
+using core::Failure;
+using core::Outcome;
+using core::Pending;
+using core::Reply;
+
+// A reply so large that it keeps probes waiting would be dropped on every member in turn.
+constexpr int kMaxDrops = 3;
+// A token from before a restore makes a member wait for a log index that may never come.
+constexpr int kTimeoutsPerToken = 2;
+
+}  // namespace
+
+class RpcClient::RouteSearch {
+ public:
+  RouteSearch(RpcClient& rpc, const core::Attempt& attempt, bool anonymous, Reply<Route> reply)
+      : rpc_(rpc), attempt_(attempt), anonymous_(anonymous), reply_(std::move(reply)) {
+    step_ = rpc.router_.loop().Soon([this] { Advance(); });
+  }
+
+ private:
+  void Advance() {
+    if (std::optional<Route> route = rpc_.RouteNow(anonymous_)) return End(*std::move(route));
+    if (rpc_.router_.Current() == nullptr) {
+      step_ = rpc_.router_.WhenReady(attempt_.timeout, [this](Outcome<Member*> outcome) {
+        if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
+        Advance();
+      });
+      return;
+    }
+    step_ = rpc_.login_waiters_.Add([this](const std::optional<Failure>& failure) {
+      if (failure) return End(*failure);
+      Advance();
+    });
+    rpc_.LogIn(attempt_);
+  }
+
+  void End(Outcome<Route> outcome) {
+    step_.Cancel();
+    std::exchange(reply_, nullptr)(std::move(outcome));
+  }
+
+  RpcClient& rpc_;
+  core::Attempt attempt_;
+  bool anonymous_;
+  Reply<Route> reply_;
+  Pending step_;
+};
+
+class RpcClient::Request {
+ public:
+  Request(RpcClient& rpc, Rpc rpc, HeaderOf header_of, Reply<Message*> reply)
+      : rpc_(rpc), rpc_(std::move(rpc)), header_of_(header_of), reply_(std::move(reply)) {
+    if (std::optional<Route> route = rpc.RouteNow(rpc_.anonymous)) {
+      Send(*std::move(route));
+      return;
+    }
+    call_ = rpc.FindRoute(rpc_.attempt, rpc_.anonymous, [this](Outcome<Route> outcome) {
+      if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
+      Send(std::move(*std::get_if<Route>(&outcome)));
+    });
+  }
+
+ private:
+  void Send(Route route) {
+    route_ = std::move(route);
+    if (rpc_.sent != nullptr) *rpc_.sent = true;
+    const bool patient = rpc_.patient || rpc_.attempt.drops >= kMaxDrops;
+    tracked_ = rpc_.router_.Track(rpc_.attempt.timeout, patient, [this](Failure failure) {
+      if (!failure.dropped && ++rpc_.timeouts_ % kTimeoutsPerToken == 0) {
+        rpc_.DropToken(route_.token);
+      }
+      End(std::move(failure));
+    });
+    call_ = route_.member->channel->Call(
+        rpc_.method, *rpc_.request, {route_.token, rpc_.require_leader},
+        [this, floor = rpc_.router_.revision()](const absl::StatusOr<Message*>& response) {
+          if (!response.ok()) return End(rpc_.Interpret(route_, response.status()));
+          rpc_.timeouts_ = 0;
+          // Only these are sure to reflect all that came before them.
+          const bool linearizable = rpc_.method == Method::kRange || rpc_.method == Method::kTxn;
+          rpc_.router_.Served(*route_.member, header_of_(**response), linearizable ? floor : 0);
+          End(*response);
+        });
+  }
+
+  void End(Outcome<Message*> outcome) {
+    tracked_.Cancel();
+    call_.Cancel();
+    std::exchange(reply_, nullptr)(std::move(outcome));
+  }
+
+  RpcClient& rpc_;
+  Rpc rpc_;
+  HeaderOf header_of_;
+  Reply<Message*> reply_;
+  Route route_;
+  Pending tracked_;
+  Pending call_;
+};
+
+Pending RpcClient::CallUntyped(Rpc rpc, HeaderOf header_of, Reply<Message*> reply) {
+  return Pending(
+      [request = std::make_unique<Request>(*this, std::move(rpc), header_of, std::move(reply))] {});
+}
+
+Pending RpcClient::FindRoute(const core::Attempt& attempt, bool anonymous, Reply<Route> reply) {
+  return Pending(
+      [search = std::make_unique<RouteSearch>(*this, attempt, anonymous, std::move(reply))] {});
+}
+
+std::optional<Route> RpcClient::RouteNow(bool anonymous) const {
+  Member* member = router_.Current();
+  if (member == nullptr) return std::nullopt;
+  if (anonymous || !has_login()) return Route{.member = member};
+  if (!token_) return std::nullopt;
+  return Route{member, *token_};
+}
+
+void RpcClient::LogIn(const core::Attempt& attempt) {
+  if (login_) return;
+  auto request = std::make_shared<wire::AuthenticateRequest>();
+  request->set_name(credentials_.user);
+  request->set_password(credentials_.password);
+  login_ = Call<wire::AuthenticateResponse>(
+      {.method = Method::kAuthenticate, .request = request, .attempt = attempt, .anonymous = true},
+      [this](Outcome<wire::AuthenticateResponse> outcome) {
+        login_.Cancel();
+        auto* failure = std::get_if<Failure>(&outcome);
+        if (failure != nullptr && Classify(failure->status) != Fault::kLoginOff) {
+          failure->maybe_applied = false;
+          failure->status =
+              core::WithContext(failure->status, "logging in as " + core::Quote(credentials_.user));
+          return login_waiters_.NotifyOnce(std::move(*failure));
+        }
+        const auto* response = std::get_if<wire::AuthenticateResponse>(&outcome);
+        token_ = response != nullptr ? response->token() : "";
+        login_waiters_.NotifyOnce(std::nullopt);
+      });
+}
+
+void RpcClient::DropToken(const std::string& token) {
+  if (token_ == token) token_.reset();
+}
+
+Failure RpcClient::Interpret(const Route& route, const absl::Status& status) {
+  Failure failure = ToFailure(status);
+  failure.endpoint = route.member->name;
+  const Fault fault = Classify(status);
+  if (fault != Fault::kUnknown) router_.Heard(*route.member);
+  if (fault == Fault::kNoLeader) router_.FoundLeaderless(*route.member, status);
+  if (fault != Fault::kStaleToken && fault != Fault::kLoginOff) return failure;
+  if (has_login()) {
+    DropToken(route.token);
+    failure.retry = Failure::Retry::kNow;
+  } else {
+    failure.status = core::WithContext(failure.status, "etcd wants a login, and no user was given");
+  }
+  return failure;
+}
+
+}  // namespace muster::etcd

@@ -1,0 +1,290 @@
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+
+#include "absl/random/random.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "connect/url.h"
+#include "launch/config/raw_settings.h"
+#include "launch/config/settings.h"
+#include "launch/config/translate.h"
+#include "launch/roster.h"
+
+namespace muster {
+namespace launch {
+namespace {
+
+// Copies settings into options. One that was not given is recorded with the option's default.
+class Reader {
+ public:
+  explicit Reader(RawSettings& raw) : raw_(raw) {}
+
+  void Text(const char* name, std::string& target) {
+    if (const Value* value = Find(name, target)) target = value->text;
+  }
+  // For what must not be empty, as it would be after an unset shell variable.
+  void Word(const char* name, std::string& target) {
+    const Value* value = Find(name, target);
+    if (value != nullptr && value->text.empty()) status_.Update(value->Error("is empty"));
+    if (value != nullptr) target = value->text;
+  }
+  void Integer(const char* name, int min, int max, int& target) {
+    if (const Value* value = Find(name, std::to_string(target)))
+      Take(value->Integer(min, max), target);
+  }
+  template <class Unit>
+  void Time(const char* name, Unit& target) {
+    const Value* value = Find(name, core::FormatDuration(target));
+    if (value == nullptr) return;
+    const absl::StatusOr<Duration> duration = core::ParseDuration(value->text);
+    status_.Update(core::WithContext(duration.status(), value->source));
+    if (duration.ok()) target = std::chrono::ceil<Unit>(*duration);
+  }
+  void Take(const absl::StatusOr<int>& number, int& target) {
+    status_.Update(number.status());
+    target = number.value_or(target);
+  }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const Value* Find(const char* name, const std::string& fallback) {
+    const Value* value = raw_.Find(name);
+    if (value == nullptr) raw_.Set(name, {fallback, "default", Origin::kDefault});
+    return value;
+  }
+
+  RawSettings& raw_;
+  absl::Status status_;
+};
+
+// Before anything can quote one of them.
+absl::Status CheckAddresses(const RawSettings& raw) {
+  for (const char* name :
+       {"rdzv-endpoint", "master-addr", "master-port", "ips", "start-port", "host"}) {
+    const absl::Status safe = core::CheckNoSecret(raw.Text(name));
+    if (!safe.ok()) return core::WithContext(safe, raw.Find(name)->source);
+  }
+  return absl::OkStatus();
+}
+
+// These would be taken for another job, node, folder or device.
+absl::Status CheckNames(const RawSettings& raw) {
+  for (const char* name : {"job", "name", "host", "log-dir"}) {
+    const Value* value = raw.Find(name);
+    if (value == nullptr) continue;
+    const absl::Status clean = core::CheckNothingStray(value->text);
+    if (!clean.ok()) return core::WithContext(clean, value->source);
+    // Docker and Kubernetes take a line of a file of variables whole.
+    if (value->origin == Origin::kVariable &&
+        (absl::StrContains(value->text, " #") || absl::StrContains(value->text, '\r'))) {
+      return value->Error("has a comment or a carriage return in it");
+    }
+  }
+  for (const std::string name : {"expect", "devices", "ips"}) {
+    for (const std::string& item : SplitList(raw.Text(name))) {
+      const Value& list = *raw.Find(name);
+      const absl::Status clean = core::CheckNothingStray(item);
+      if (!clean.ok()) return core::WithContext(clean, list.source);
+      if (name != "expect" && item.find_first_of("; \t\r\n") != std::string::npos) {
+        return list.Error("needs commas between its items");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The kind of store that the command will open. With none named, the node has one to itself.
+absl::StatusOr<StoreUrl::Scheme> KindOfStore(const CommandLine& line, const Environment& env) {
+  const Value* master = line.raw.Find("master");
+  const auto flag = line.extra.find("endpoints");
+  const bool by_flag = flag != line.extra.end();
+  if (master != nullptr && (master->origin == Origin::kFlag || !by_flag)) {
+    if (master->text.empty()) return master->Error("is empty");
+    const absl::StatusOr<StoreUrl> url = ParseStoreUrl(master->text);
+    if (!url.ok()) return core::WithContext(url.status(), master->source);
+    return url->scheme;
+  }
+  const std::string endpoints = by_flag ? flag->second : Variable(env, "ETCDCTL_ENDPOINTS");
+  if (!by_flag && endpoints.empty()) return StoreUrl::Scheme::kMemory;
+  const absl::Status valid = CheckEtcdEndpoints(endpoints);
+  if (!valid.ok()) return core::WithContext(valid, by_flag ? "--endpoints" : "ETCDCTL_ENDPOINTS");
+  return StoreUrl::Scheme::kEtcd;
+}
+
+// Unrelated runs with one id would wait as each other's spares, and share one result.
+absl::Status ChooseJob(CommandLine& line, const Environment& env) {
+  const absl::StatusOr<StoreUrl::Scheme> store = KindOfStore(line, env);
+  if (!store.ok()) return store.status();
+  RawSettings& raw = line.raw;
+  const Value* job = raw.Find("job");
+  if (job != nullptr && job->origin != Origin::kScheduler) return absl::OkStatus();
+  if (raw.Alone() && (job != nullptr || *store != StoreUrl::Scheme::kMemory)) {
+    const auto unique = absl::Uniform<std::uint64_t>(absl::BitGen()) >> 16;
+    const std::string id = absl::StrCat(job != nullptr ? job->text : "default", "-",
+                                        absl::Hex(unique, absl::kZeroPad12));
+    raw.Set("job", {id, "default", Origin::kDefault});
+  } else if (job == nullptr && *store == StoreUrl::Scheme::kEtcd &&
+             ParseJobSize(raw.Text("nnodes")).ok()) {
+    return absl::InvalidArgumentError(
+        "a job of several nodes on etcd needs an id, or it would mix with other jobs: add --job "
+        "ID, "
+        "the same on every node");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadNode(RawSettings& raw, LaunchOptions& options) {
+  MasterOptions& node = options.node;
+  const absl::StatusOr<JobSize> size = ParseJobSize(raw.Text("nnodes"));
+  if (!size.ok()) return core::WithContext(size.status(), raw.Find("nnodes")->source);
+  node.min_peers = size->min_peers;
+  node.max_peers = size->max_peers;
+
+  Reader read(raw);
+  if (const Value* rank = raw.Find("node-rank")) {
+    // A scheduler's surplus nodes are spares.
+    const bool scheduled = rank->origin == Origin::kScheduler;
+    int number = 0;
+    read.Take(rank->Integer(0, scheduled ? INT_MAX : node.max_peers - 1), number);
+    if (number < node.max_peers && !(scheduled && raw.On("sort-ip"))) options.node_rank = number;
+    if (!options.node_rank) raw.Erase("node-rank");
+  }
+  if (raw.On("sort-ip")) node.order = RankOrder::kAddress;
+  node.expected = SplitList(raw.Text("expect"));
+  node.job = "default";
+  read.Word("master", options.store_url);
+  read.Word("job", node.job);
+  read.Word("name", node.name);
+  read.Word("host", node.address);
+  read.Text("value", options.value);
+  read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
+  read.Time("last-call", node.last_call);
+  read.Time("ttl", node.heartbeat_ttl);
+  read.Time("rejoin-timeout", node.rejoin_timeout);
+  read.Time("retention", node.retention);
+  read.Time("timeout", options.join_timeout);
+  read.Time("finish-timeout", options.finish_timeout);
+  read.Time("outage-limit", options.outage_limit);
+  options.run_in_doubt = raw.On("run-in-doubt");
+  return read.status();
+}
+
+// Paddle's devices are the machine's own numbers, and a worker is told their places among the
+// visible ones.
+absl::Status ReadDevices(const RawSettings& raw, const Environment& env, LaunchOptions& options) {
+  const Value* devices = raw.Find("devices");
+  if (devices == nullptr) return absl::OkStatus();
+  if (devices->source == "--xpus" || devices->source == "--npus") {
+    options.device_kind = devices->source.substr(2);
+  }
+  options.devices = SplitList(devices->text);
+  const auto visible = SplitList(Variable(env, "CUDA_VISIBLE_DEVICES"));
+  if (visible.empty() || options.device_kind != "gpus") return absl::OkStatus();
+  for (std::string& device : options.devices) {
+    const auto place = std::find(visible.begin(), visible.end(), device);
+    if (place == visible.end()) return devices->Error("is not within CUDA_VISIBLE_DEVICES");
+    device = std::to_string(place - visible.begin());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
+  Reader read(raw);
+  read.Integer("nproc-per-node", 1, kMaxWorkers, options.workers);
+  read.Word("role", options.role);
+  read.Time("grace-period", options.grace_period);
+  read.Word("log-dir", options.log_dir);
+  read.Text("prefix", options.console.prefix);
+  for (const std::string& rank : SplitList(raw.Text("local-ranks-filter"))) {
+    read.Take(Value{rank, raw.Find("local-ranks-filter")->source}.Integer(0, kMaxWorkers),
+              options.console.local_ranks.emplace_back());
+  }
+  // torchrun's bits: 1 is stdout and 2 stderr. With no log folder the console is all there is.
+  int redirected = 0, teed = 0;
+  read.Integer("redirects", 0, 3, redirected);
+  read.Integer("tee", 0, 3, teed);
+  const int hidden = options.log_dir.empty() ? 0 : redirected & ~teed;
+  options.console.show_stdout = (hidden & 1) == 0;
+  options.console.show_stderr = (hidden & 2) == 0;
+  return read.status();
+}
+
+absl::Status ReadProgram(const RawSettings& raw, const Environment& env,
+                         std::vector<std::string>& argv) {
+  if (argv.empty()) {
+    return absl::InvalidArgumentError("the program to run is missing; put it after --");
+  }
+  if (raw.On("module") && raw.On("no-python")) {
+    return absl::InvalidArgumentError("give --module or --no-python, not both");
+  }
+  if (raw.On("module") || (argv[0].ends_with(".py") && !raw.On("no-python"))) {
+    if (raw.On("module")) argv.insert(argv.begin(), "-m");
+    const std::string python = Variable(env, "PYTHON_EXEC");
+    argv.insert(argv.begin(), {python.empty() ? "python3" : python, "-u"});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string>& words,
+                                                   const Environment& env,
+                                                   const std::vector<LaunchFlag>& extra_flags) {
+  absl::StatusOr<CommandLine> line = ReadFlags(words, extra_flags);
+  if (!line.ok()) return line.status();
+  if (line->help) return LaunchSettings{.help = true};
+  RawSettings& raw = line->raw;
+
+  // In a worker of another launch, the variables describe that job and not this one.
+  absl::Status status;
+  const bool nested = env.contains("MUSTER_GENERATION");
+  if (!nested) {
+    status = ReadVariables(env, raw);
+    if (status.ok() && !raw.On("standalone")) status = ReadScheduler(env, raw);
+  }
+  if (status.ok()) status = CheckAddresses(raw);
+  if (status.ok()) status = Translate(env, raw);
+  if (nested && raw.Alone()) {
+    raw.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
+  }
+  if (status.ok()) status = CheckNames(raw);
+  if (status.ok()) status = ChooseJob(*line, env);
+
+  LaunchSettings result{
+      .options = {.argv = line->program}, .extra = line->extra, .dry_run = raw.On("dry-run")};
+  if (status.ok()) status = ReadNode(raw, result.options);
+  if (status.ok()) status = ReadWorkers(raw, result.options);
+  if (status.ok()) status = ReadDevices(raw, env, result.options);
+  if (status.ok() && !(result.dry_run && line->program.empty())) {
+    status = ReadProgram(raw, env, result.options.argv);
+  }
+  if (!status.ok()) return status;
+
+  for (const LaunchFlag& flag : LaunchFlags()) {
+    // The other switches show in the settings that they change.
+    if (flag.value.empty() && flag.name != "sort-ip" && flag.name != "run-in-doubt") continue;
+    const Value* value = raw.Find(flag.name);
+    result.settings.push_back(
+        {flag.name, raw.Text(flag.name), value != nullptr ? value->source : "default"});
+  }
+  return result;
+}
+
+}  // namespace launch
+
+absl::StatusOr<LaunchOptions> ParseLaunchOptions(const std::vector<std::string>& words,
+                                                 const Environment& env) {
+  absl::StatusOr<launch::LaunchSettings> settings = launch::ParseLaunchSettings(words, env);
+  if (!settings.ok()) return settings.status();
+  if (settings->help || settings->dry_run) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(settings->help ? "--help" : "--dry-run", " works only with `muster run`"));
+  }
+  return std::move(settings->options);
+}
+
+}  // namespace muster
