@@ -23,26 +23,26 @@ constexpr int kTimeoutsPerToken = 2;
 
 class RpcClient::RouteSearch {
  public:
-  RouteSearch(RpcClient& rpc, const core::Attempt& attempt, bool anonymous, Reply<Route> reply)
-      : rpc_(rpc), attempt_(attempt), anonymous_(anonymous), reply_(std::move(reply)) {
-    step_ = rpc.router_.loop().Soon([this] { Advance(); });
+  RouteSearch(RpcClient& client, const core::Attempt& attempt, bool anonymous, Reply<Route> reply)
+      : client_(client), attempt_(attempt), anonymous_(anonymous), reply_(std::move(reply)) {
+    step_ = client.router_.loop().Soon([this] { Advance(); });
   }
 
  private:
   void Advance() {
-    if (std::optional<Route> route = rpc_.RouteNow(anonymous_)) return End(*std::move(route));
-    if (rpc_.router_.Current() == nullptr) {
-      step_ = rpc_.router_.WhenReady(attempt_.timeout, [this](Outcome<Member*> outcome) {
+    if (std::optional<Route> route = client_.RouteNow(anonymous_)) return End(*std::move(route));
+    if (client_.router_.Current() == nullptr) {
+      step_ = client_.router_.WhenReady(attempt_.timeout, [this](Outcome<Member*> outcome) {
         if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
         Advance();
       });
       return;
     }
-    step_ = rpc_.login_waiters_.Add([this](const std::optional<Failure>& failure) {
+    step_ = client_.login_waiters_.Add([this](const std::optional<Failure>& failure) {
       if (failure) return End(*failure);
       Advance();
     });
-    rpc_.LogIn(attempt_);
+    client_.LogIn(attempt_);
   }
 
   void End(Outcome<Route> outcome) {
@@ -50,7 +50,7 @@ class RpcClient::RouteSearch {
     std::exchange(reply_, nullptr)(std::move(outcome));
   }
 
-  RpcClient& rpc_;
+  RpcClient& client_;
   core::Attempt attempt_;
   bool anonymous_;
   Reply<Route> reply_;
@@ -59,13 +59,13 @@ class RpcClient::RouteSearch {
 
 class RpcClient::Request {
  public:
-  Request(RpcClient& rpc, Rpc rpc, HeaderOf header_of, Reply<Message*> reply)
-      : rpc_(rpc), rpc_(std::move(rpc)), header_of_(header_of), reply_(std::move(reply)) {
-    if (std::optional<Route> route = rpc.RouteNow(rpc_.anonymous)) {
+  Request(RpcClient& client, Rpc rpc, HeaderOf header_of, Reply<Message*> reply)
+      : client_(client), rpc_(std::move(rpc)), header_of_(header_of), reply_(std::move(reply)) {
+    if (std::optional<Route> route = client.RouteNow(rpc_.anonymous)) {
       Send(*std::move(route));
       return;
     }
-    call_ = rpc.FindRoute(rpc_.attempt, rpc_.anonymous, [this](Outcome<Route> outcome) {
+    call_ = client.FindRoute(rpc_.attempt, rpc_.anonymous, [this](Outcome<Route> outcome) {
       if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
       Send(std::move(*std::get_if<Route>(&outcome)));
     });
@@ -76,20 +76,20 @@ class RpcClient::Request {
     route_ = std::move(route);
     if (rpc_.sent != nullptr) *rpc_.sent = true;
     const bool patient = rpc_.patient || rpc_.attempt.drops >= kMaxDrops;
-    tracked_ = rpc_.router_.Track(rpc_.attempt.timeout, patient, [this](Failure failure) {
-      if (!failure.dropped && ++rpc_.timeouts_ % kTimeoutsPerToken == 0) {
-        rpc_.DropToken(route_.token);
+    tracked_ = client_.router_.Track(rpc_.attempt.timeout, patient, [this](Failure failure) {
+      if (!failure.dropped && ++client_.timeouts_ % kTimeoutsPerToken == 0) {
+        client_.DropToken(route_.token);
       }
       End(std::move(failure));
     });
     call_ = route_.member->channel->Call(
         rpc_.method, *rpc_.request, {route_.token, rpc_.require_leader},
-        [this, floor = rpc_.router_.revision()](const absl::StatusOr<Message*>& response) {
-          if (!response.ok()) return End(rpc_.Interpret(route_, response.status()));
-          rpc_.timeouts_ = 0;
+        [this, floor = client_.router_.revision()](const absl::StatusOr<Message*>& response) {
+          if (!response.ok()) return End(client_.Interpret(route_, response.status()));
+          client_.timeouts_ = 0;
           // Only these are sure to reflect all that came before them.
           const bool linearizable = rpc_.method == Method::kRange || rpc_.method == Method::kTxn;
-          rpc_.router_.Served(*route_.member, header_of_(**response), linearizable ? floor : 0);
+          client_.router_.Served(*route_.member, header_of_(**response), linearizable ? floor : 0);
           End(*response);
         });
   }
@@ -100,7 +100,7 @@ class RpcClient::Request {
     std::exchange(reply_, nullptr)(std::move(outcome));
   }
 
-  RpcClient& rpc_;
+  RpcClient& client_;
   Rpc rpc_;
   HeaderOf header_of_;
   Reply<Message*> reply_;

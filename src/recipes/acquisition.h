@@ -17,7 +17,7 @@ namespace muster::recipes {
 // starts again if that is lost, enforces the call's limits, and withdraws on failure. On the loop.
 class Acquisition {
  public:
-  // The tenure has to stay on the loop.
+  // The leased key has to stay on the loop.
   using Handler = Done<std::unique_ptr<LeasedKey>>;
 
   explicit Acquisition(const core::Client& client)
@@ -30,7 +30,7 @@ class Acquisition {
                            Handler done);
 
  protected:
-  // Starts from the beginning, with a fresh tenure. It ends by calling Win or Fail.
+  // Starts from the beginning, with a fresh leased key. It ends by calling Win or Fail.
   virtual void Contend() = 0;
   // Cancels what Contend started.
   virtual void Halt() = 0;

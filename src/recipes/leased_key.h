@@ -32,7 +32,7 @@ class LeasedKey {
   const std::string& key() const { return key_; }
   Revision created() const { return created_; }
 
-  // From now on, the tenure is also lost if the key is deleted or leaves the lease.
+  // From now on, the leased key is also lost if the key is deleted or leaves the lease.
   void Guard(std::string key, Revision created);
 
   // `handler` gets each change of state, and may destroy this.
@@ -45,7 +45,7 @@ class LeasedKey {
     return renewals_.Add(std::move(handler));
   }
 
-  // Gives up the tenure and revokes its lease; if that fails, it goes on in the background. No
+  // Gives up the leased key and revokes its lease; if that fails, it goes on in the background. No
   // handler may destroy this meanwhile, and this outlives the Pending.
   core::Pending Release(const CallOptions& call, Done<core::Nothing> done);
   // The same, all in the background.

@@ -110,7 +110,7 @@ class Claiming final : public recipes::Acquisition {
                                  leased_key().Guard(KeyOf(index), result->revision);
                                  return Win();
                                }
-                               // A refusal means that the mirror was behind, so a change has come
+                               // A refusal means that the cache was behind, so a change has come
                                // or is on its way.
                                write_.Cancel();
                                if (changed_) TakeLowest();

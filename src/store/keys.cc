@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+
 namespace muster {
 
 KeyRange::KeyRange(std::string first, std::optional<std::string> limit)
@@ -60,6 +63,18 @@ std::vector<KeyRange> Subtract(const KeyRange& range, const KeyRange& hole) {
     pieces.push_back(MakeRange(*end, range.limit()));
   }
   return pieces;
+}
+
+std::string Describe(const KeyRange& range) {
+  std::string first = Quote(range.first());
+  if (IsSingleKey(range)) return first;
+  if (range == KeyRange::Prefix(range.first())) return "prefix " + first;
+  const std::optional<std::string>& limit = range.limit();
+  return absl::StrCat("keys from ", first, limit ? " to " + Quote(*limit) : "");
+}
+
+std::string Describe(LeaseId id) {
+  return absl::StrCat("lease ", absl::Hex(static_cast<std::int64_t>(id)));
 }
 
 }  // namespace core
