@@ -56,7 +56,7 @@ class Arrival {
 
   // Sends this member's input, at the pace of the latest call, unless the store has it already.
   void Send(const Seat& seat, const CallOptions& call) {
-    if (unsent_) put_ = Commit(seat.client.Among(size_, call).Persistent(), *unsent_);
+    if (unsent_) put_ = Commit(seat.client.Persistent(call, size_), *unsent_);
   }
 
   bool failed() const { return failed_; }
@@ -166,17 +166,17 @@ class Gather {
   }
 
   void NameAbsentees(const absl::Status& timeout) {
-    step_ =
-        ReadKeys(seat_->client,
-                 {Op::Read(KeyRange::Key(keys_.output)),
-                  Op::Read(KeyRange::Prefix(keys_.inputs), {.keys_only = true}),
-                  Op::Read(KeyRange::Key(RosterKey(seat_->generation())))},
-                 Afterword(seat_->client), [this, timeout](const absl::StatusOr<TxnResult>& found) {
-                   if (!found.ok()) return Finish(found.status());
-                   if (!found->results[0].kvs.empty()) return Pass(found->results[0].kvs[0]);
-                   Finish(absl::DeadlineExceededError(
-                       absl::StrCat(timeout.message(), ": ", Absentees(*found))));
-                 });
+    step_ = ReadKeys(seat_->client.Persistent(),
+                     {Op::Read(KeyRange::Key(keys_.output)),
+                      Op::Read(KeyRange::Prefix(keys_.inputs), {.keys_only = true}),
+                      Op::Read(KeyRange::Key(RosterKey(seat_->generation())))},
+                     {.timeout = kCleanupTimeout},
+                     [this, timeout](const absl::StatusOr<TxnResult>& found) {
+                       if (!found.ok()) return Finish(found.status());
+                       if (!found->results[0].kvs.empty()) return Pass(found->results[0].kvs[0]);
+                       Finish(absl::DeadlineExceededError(
+                           absl::StrCat(timeout.message(), ": ", Absentees(*found))));
+                     });
   }
 
   std::string Absentees(const TxnResult& found) const {

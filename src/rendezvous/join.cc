@@ -36,7 +36,7 @@ void WarnOfOtherBudget(const MasterOptions& options, const State& sealed) {
 Join::Join(Node& node, SyncOptions options, Done<PackedRound> done)
     : node_(node),
       options_(std::move(options)),
-      in_crowd_(node.client_.Among(node.options_.min_peers, options_.call).Persistent()),
+      in_crowd_(node.client_.Persistent(options_.call, node.options_.min_peers)),
       done_(std::move(done)) {
   node_.join_ = this;
   const core::Client& client = node_.client_;
@@ -149,7 +149,7 @@ void Join::ChooseRun() {
 
 // If the last node to finish is alive and the store has room, that node does this in a moment.
 void Join::RecordEndOf(const State& sealed) {
-  request_ = node_.client_.loop().After(kAfterword, [this, sealed] {
+  request_ = node_.client_.loop().After(kCleanupTimeout, [this, sealed] {
     const Cause cause{.kind = Cause::Kind::kEnded, .detail = std::string(kEndRecordedLate)};
     request_ = node_.persistent_.Commit(
         End(sealed, Phase::kCompleted, cause), Delivery::kAtLeastOnce, {},
@@ -426,13 +426,13 @@ void Join::OnInterrupt(const absl::Status& why) {
   };
   if (!reached) return unreachable();
   request_ =
-      ExplainShortfall(node_.client_, node_.options_, options_.rank, joined,
+      ExplainShortfall(node_.persistent_, node_.options_, options_.rank, joined,
                        [this, why, unreachable](const absl::StatusOr<std::string>& story) {
                          if (IsUnreachable(story.status())) return unreachable();
                          Withdraw(absl::DeadlineExceededError(absl::StrCat(
                                       why.message(), " waiting for peers: ",
                                       story.ok() ? *story : core::MessageOf(story.status()))),
-                                  kAfterword);
+                                  kCleanupTimeout);
                        });
 }
 
@@ -441,7 +441,7 @@ void Join::Fail(const absl::Status& why) {
   Close();
   // Later, because the caller may be the Presence that this destroys.
   request_ = node_.client_.loop().Soon(
-      [this, why] { Withdraw(why, IsUnreachable(why) ? kLastTry : kAfterword); });
+      [this, why] { Withdraw(why, IsUnreachable(why) ? kLastTry : kCleanupTimeout); });
 }
 
 void Join::Abandon(const absl::Status& why) { Finish(why); }

@@ -91,7 +91,7 @@ absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
       core::Blocking::kRequest);
   if (!packed.ok()) return packed.status();
   absl::StatusOr<Round> round = impl_->node->Unpack(*packed);
-  if (!round.ok()) Leave({.timeout = rendezvous::kAfterword}).IgnoreError();
+  if (!round.ok()) Leave({.timeout = rendezvous::kCleanupTimeout}).IgnoreError();
   return round;
 }
 

@@ -325,7 +325,9 @@ core::Pending Finish(const SeatPtr& seat, const CallOptions& call, Done<Change> 
   // This is a wait, so without a timeout it has no limit.
   CallOptions wait = call;
   wait.timeout = call.timeout.value_or(kForever);
-  wait.retry = core::Unhurried(call.retry.value_or(seat->client.policy()));
+  if (call.retry.value_or(seat->client.policy()).max_attempts == 0) {
+    wait.retry = seat->client.Persistent(call).policy();
+  }
   return Owning(std::make_unique<Finisher>(seat, wait, std::move(done)));
 }
 

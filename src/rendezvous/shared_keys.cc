@@ -43,11 +43,12 @@ class KeyWait {
   // The key may have been set just before the end, by a peer that then left.
   void LookOnceMore() {
     if (seat_->void_keys()) return Finish(seat_->Over());
-    step_ =
-        seat_->client.Get(key_, Afterword(seat_->client), [this](absl::StatusOr<GetResult> got) {
-          if (got.ok() && got->kv) return Finish(*std::move(got->kv));
-          Finish(seat_->Over());
-        });
+    step_ = seat_->client.Persistent().Get(key_, {.timeout = kCleanupTimeout},
+                                           [this](absl::StatusOr<GetResult> got) {
+                                             if (got.ok() && got->kv)
+                                               return Finish(*std::move(got->kv));
+                                             Finish(seat_->Over());
+                                           });
   }
 
   void Finish(absl::StatusOr<KeyValue> result) {

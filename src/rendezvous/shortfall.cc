@@ -111,7 +111,7 @@ core::Pending ExplainShortfall(const core::Client& client, const MasterOptions& 
                            Op::Read(KeyRange::Key(kAttendanceKey)),
                            Op::Read(KeyRange::Key(kChairKey))};
   if (listed) reads.push_back(Op::Read(KeyRange::Prefix(kMembersPrefix)));
-  const Budget budget(client, Afterword(client));
+  const Budget budget(client, {.timeout = kCleanupTimeout});
   return InSteps([&](core::Pending& step) {
     step = ReadKeys(
         client, std::move(reads), budget.Rest(),

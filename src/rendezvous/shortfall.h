@@ -13,7 +13,7 @@ namespace muster::rendezvous {
 // What a node sees that waits beside the round `sealed`.
 Progress SpareProgress(const State& sealed);
 
-// `joined` is the revision of the node's record, or 0. It takes kAfterword at most.
+// `joined` is the revision of the node's record, or 0. It takes kCleanupTimeout at most.
 core::Pending ExplainShortfall(const core::Client& client, const MasterOptions& options,
                                std::optional<int> rank, Revision joined, Done<std::string> done);
 

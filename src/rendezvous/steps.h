@@ -13,12 +13,7 @@
 namespace muster::rendezvous {
 
 // How long a call that has been cut short may still spend on saying why, or on tidying up.
-inline constexpr Duration kAfterword{2'000};
-
-// For the last read of a wait.
-inline CallOptions Afterword(const core::Client& client) {
-  return {.timeout = kAfterword, .retry = core::Unhurried(client.policy())};
-}
+inline constexpr Duration kCleanupTimeout{2'000};
 
 // Keeps `object` until the result is cancelled.
 template <class T>

@@ -211,27 +211,22 @@ Client Client::WithRetry(const RetryPolicy& policy) const {
   return copy;
 }
 
-Client Client::Among(int size, const CallOptions& wait) const {
-  Client among(*connection_, view_, wait.retry.value_or(policy_));
-  // They may be made persistent, and a store that was given long attempts may need them.
-  among.policy_.attempt_timeout = std::max(among.policy_.attempt_timeout, policy_.attempt_timeout);
-  if (among.policy_.max_attempts == 0) {
-    among.crowd_ = {size, Later(loop().Now(), wait.timeout.value_or(kForever))};
+Client Client::Persistent(const CallOptions& wait, int crowd) const {
+  Client persistent = WithRetry(wait.retry.value_or(policy_));
+  RetryPolicy& policy = persistent.policy_;
+  if (policy.max_attempts == 0) {
+    persistent.crowd_ = {crowd, Later(loop().Now(), wait.timeout.value_or(kForever))};
   }
-  return among;
-}
-
-Client Client::Persistent() const {
-  RetryPolicy policy = policy_;
-  policy.max_attempts = std::min(policy.max_attempts, 0);
+  if (!CheckPolicy(policy).ok()) return persistent;  // Still to be refused.
+  const RetryPolicy least;
+  policy.max_attempts = 0;
   policy.total_timeout = kForever;
-  // A policy of a few quick tries would spin if it went on for ever.
-  const Duration shortest = RetryPolicy().initial_backoff;
-  if (policy.initial_backoff >= Duration::zero() && policy.max_backoff >= Duration::zero()) {
-    policy.initial_backoff = std::max(policy.initial_backoff, shortest);
-    policy.max_backoff = std::max(policy.max_backoff, shortest);
-  }
-  return WithRetry(Unhurried(policy));
+  // A few quick tries would spin if they went on for ever, and a slow store would fail every one.
+  policy.initial_backoff = std::max(policy.initial_backoff, least.initial_backoff);
+  policy.max_backoff = std::max(policy.max_backoff, least.initial_backoff);
+  policy.attempt_timeout =
+      std::max({policy.attempt_timeout, policy_.attempt_timeout, least.attempt_timeout});
+  return persistent;
 }
 
 Pending Client::Get(std::string_view key, const CallOptions& call, Done<GetResult> done) const {

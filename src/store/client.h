@@ -55,11 +55,10 @@ class Client {
 
   Client WithPrefix(std::string_view prefix) const;
   Client WithRetry(const RetryPolicy& policy) const;
-  // For requests that `size` clients send for a `wait` that starts now. They pause as its policy
-  // says, and give a busy store more rest unless that counts attempts.
-  Client Among(int size, const CallOptions& wait) const;
-  // Never runs out of time or attempts: for background work, which is cancelled instead.
-  Client Persistent() const;
+  // Never runs out of time or attempts: for background work, which is cancelled instead. This is
+  // the only place that alters a user's policy. Its pauses are those of `wait`, which starts now.
+  // If a `crowd` of clients sends the same requests, they give a busy store more rest.
+  Client Persistent(const CallOptions& wait = {}, int crowd = 1) const;
 
   Pending Get(std::string_view key, const CallOptions& call, Done<GetResult> done) const;
   Pending List(ReadRequest request, const CallOptions& call, Done<ListResult> done) const;

@@ -79,7 +79,10 @@ class LeaseKeeper final : private KeptLeases::Keeper {
  public:
   LeaseKeeper(const Client& client, const GrantedLease& granted, Client::LeaseHandler handler,
               Client::RenewalHandler on_renewal)
-      : client_(client.WithRetry(Urgent(client.policy(), granted.lease.ttl))),
+      // Whatever suits the application's calls, a lease needs several tries within its TTL.
+      : client_(client.Persistent(
+            {.retry = RetryPolicy{.max_backoff = std::min(Duration(granted.lease.ttl) / 10,
+                                                          RetryPolicy().max_backoff)}})),
         id_(granted.lease.id),
         handler_(std::make_shared<Client::LeaseHandler>(std::move(handler))),
         on_renewal_(std::move(on_renewal)) {
@@ -89,14 +92,6 @@ class LeaseKeeper final : private KeptLeases::Keeper {
   }
 
  private:
-  // Whatever suits the application's calls, a lease needs several tries within its TTL.
-  static RetryPolicy Urgent(const RetryPolicy& policy, Duration ttl) {
-    const RetryPolicy defaults;
-    return {.max_backoff = std::clamp(ttl / 10, defaults.initial_backoff, defaults.max_backoff),
-            .attempt_timeout = std::max(policy.attempt_timeout, defaults.attempt_timeout),
-            .total_timeout = kForever};
-  }
-
   void Schedule(const GrantedLease& granted) {
     Loop& loop = client_.loop();
     const Duration ttl = granted.lease.ttl;

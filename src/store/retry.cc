@@ -45,14 +45,6 @@ absl::Status CheckPolicy(const RetryPolicy& policy) {
   return absl::OkStatus();
 }
 
-RetryPolicy Unhurried(RetryPolicy policy) {
-  // An invalid time stays invalid.
-  if (policy.attempt_timeout > Duration::zero()) {
-    policy.attempt_timeout = std::max(policy.attempt_timeout, RetryPolicy().attempt_timeout);
-  }
-  return policy;
-}
-
 Duration Backoff(const RetryPolicy& policy, int failures, double random) {
   constexpr double kLongest = 1e15;  // Keeps the conversion in range.
   if (policy.initial_backoff == Duration::zero()) return Duration::zero();

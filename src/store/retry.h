@@ -18,9 +18,6 @@ namespace muster::core {
 
 absl::Status CheckPolicy(const RetryPolicy& policy);
 
-// With at least the default time for an attempt, so that a slow store does not fail every one.
-RetryPolicy Unhurried(RetryPolicy policy);
-
 // The pause after the `failures`th failure in a row. `random` is in [0, 1).
 Duration Backoff(const RetryPolicy& policy, int failures, double random);
 

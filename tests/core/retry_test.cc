@@ -81,7 +81,7 @@ class Retry : public ::testing::Test {
   void Get(const RetryPolicy& policy, const CallOptions& call = {}, int crowd = 1) {
     loop_->Run([&] {
       call_ = Client(*connection_, {}, policy)
-                  .Among(crowd, {})
+                  .Persistent({}, crowd)
                   .WithPrefix("")
                   .WithRetry(policy)
                   .Get("key", call, [this](const absl::StatusOr<GetResult>& result) {
