@@ -1,11 +1,15 @@
 // Subcommands are declared as data, so that each is a small file that never sees the parser.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/exit_code.h"
 #include "cli/invocation.h"
+#include "cli/json.h"
+#include "cli/output.h"
 
 namespace muster::cli {
 
@@ -28,8 +32,13 @@ struct Command {
   bool parses_itself = false;  // All words but its name reach it unread, as Arguments::program.
 };
 
-// In the order of the help. To add one, define it in a file of its own and list it in commands.cc.
-std::vector<Command> AllCommands();
+// By name.
+std::map<std::string, Command>& Commands();
+
+// A file in commands/ adds its command by defining one of these.
+struct Registered {
+  explicit Registered(const Command& command) { Commands()[command.name] = command; }
+};
 
 // The options that every command takes.
 std::vector<Option> SharedOptions();

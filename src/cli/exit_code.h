@@ -23,4 +23,8 @@ int ExitCodeFor(const absl::Status& status);
 // Overrides what ExitCodeFor says about an error.
 absl::Status WithExitCode(absl::Status status, int code);
 
+inline absl::Status AbsenceIsNo(const absl::Status& status) {
+  return absl::IsNotFound(status) ? WithExitCode(status, kExitNo) : status;
+}
+
 }  // namespace muster::cli

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "cli/exit_code.h"
 #include "cli/hosting.h"
+#include "cli/output.h"
 #include "cli/secrets.h"
 #include "connect/url.h"
 #include "embedded/token.h"
@@ -107,6 +108,11 @@ absl::StatusOr<Invocation> Invocation::Create(Arguments arguments, std::stop_tok
   invocation.call_ = {.timeout = *timeout, .stop = std::move(stop)};
   if (*limit) invocation.max_request_bytes_ = **limit;
   return invocation;
+}
+
+absl::StatusOr<std::string> Invocation::TextOrStdin(std::string_view name) const {
+  if (arguments_.Text(name) == "-") return ReadStdin(max_request_bytes_);
+  return arguments_.Text(name);
 }
 
 std::optional<std::string> Invocation::MasterUrl() const {

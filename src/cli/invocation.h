@@ -25,6 +25,8 @@ class Invocation {
   const CallOptions& call() const { return call_; }
   void ForgetTimeout() { call_.timeout.reset(); }
   std::size_t max_request_bytes() const { return max_request_bytes_; }
+  // An argument, or all of stdin if it is "-".
+  absl::StatusOr<std::string> TextOrStdin(std::string_view name) const;
 
   // The store that the options or variables name, opened on first use.
   absl::StatusOr<Store> OpenStore();

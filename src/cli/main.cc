@@ -33,7 +33,8 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void ReserveStand
   gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() = ReserveStandardStreams;
 
 absl::StatusOr<int> Dispatch(const std::vector<std::string>& words, const std::stop_token& stop) {
-  const std::vector<Command> commands = AllCommands();
+  std::vector<Command> commands;
+  for (const auto& entry : Commands()) commands.push_back(entry.second);
   absl::StatusOr<CommandLine> line = ParseCommandLine(words, commands);
   if (!line.ok()) return line.status();
   if (line->action == CommandLine::Action::kVersion) {

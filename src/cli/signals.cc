@@ -6,7 +6,9 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <condition_variable>
 #include <csignal>
+#include <mutex>
 
 #include "base/status.h"
 #include "base/worker.h"
@@ -18,6 +20,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+std::stop_source stop_source;
 std::atomic<int> stop_signal{0};
 std::atomic<Clock::time_point> force_after{Clock::time_point::max()};
 sem_t wake;  // A handler may post to a semaphore, but may not run a stop token's callbacks.
@@ -39,10 +42,10 @@ void OnSignal(int signal) {
 
 StopOnSignal::StopOnSignal() {
   sem_init(&wake, 0, 0);
-  const absl::Status started = core::StartThread(thread_, "muster-signals", [this] {
+  const absl::Status started = core::StartThread(thread_, "muster-signals", [] {
     while (sem_wait(&wake) != 0) {
     }
-    if (stop_signal != 0) source_.request_stop();
+    if (stop_signal != 0) stop_source.request_stop();
   });
   if (!started.ok()) {
     Tell(core::MessageOf(started));
@@ -67,6 +70,15 @@ bool IsIgnored(int signal) {
   sigaction(signal, nullptr, &action);
   return action.sa_handler == SIG_IGN;
 }
+
+void WaitForSignal(Duration limit) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop_source.get_token(),
+                                           core::Later(Clock::now(), limit), [] { return false; });
+}
+
+std::stop_token StopOnSignal::token() const { return stop_source.get_token(); }
 
 int StopSignal() { return stop_signal; }
 

@@ -3,6 +3,8 @@
 #include <stop_token>
 #include <thread>
 
+#include "muster/call.h"
+
 namespace muster::cli {
 
 // While this lives, SIGINT, SIGTERM and SIGHUP request a stop and interrupt the main thread's reads
@@ -13,15 +15,17 @@ class StopOnSignal {
   StopOnSignal();
   ~StopOnSignal();
 
-  std::stop_token token() const { return source_.get_token(); }
+  std::stop_token token() const;
 
  private:
-  std::stop_source source_;
   std::thread thread_;
 };
 
 // The signal that requested the stop, or 0.
 int StopSignal();
+
+// Returns once a stop is requested, or after `limit`.
+void WaitForSignal(Duration limit);
 
 // Whether the parent left a signal ignored, as nohup does.
 bool IsIgnored(int signal);

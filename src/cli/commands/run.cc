@@ -11,10 +11,8 @@
 #include "base/terminal.h"
 #include "base/worker.h"
 #include "cli/command.h"
-#include "cli/exit_code.h"
 #include "cli/help.h"
 #include "cli/hosting.h"
-#include "cli/output.h"
 #include "cli/progress_display.h"
 #include "cli/run_signals.h"
 #include "launch/config/settings.h"
@@ -24,9 +22,6 @@
 #include "muster/log.h"
 
 namespace muster::cli {
-
-Command RunCommand();
-
 namespace {
 
 using launch::LaunchSettings;
@@ -135,7 +130,7 @@ absl::StatusOr<int> Run(Invocation& unparsed) {
   const absl::StatusOr<LaunchSettings> settings =
       launch::ParseLaunchSettings(unparsed.arguments().program, CurrentEnvironment(), shared);
   if (!settings.ok()) return settings.status();
-  if (settings->help) return Print(CommandHelp(RunCommand()));
+  if (settings->help) return Print(CommandHelp(Commands().at("run")));
 
   LauncherSignals signals;
   absl::StatusOr<Invocation> invocation =
@@ -148,8 +143,6 @@ absl::StatusOr<int> Run(Invocation& unparsed) {
   if (!ran.ok()) return ran;
   return code;
 }
-
-}  // namespace
 
 Command RunCommand() {
   std::vector<Option> options;
@@ -168,4 +161,7 @@ Command RunCommand() {
           .parses_itself = true};
 }
 
+const Registered kRun(RunCommand());
+
+}  // namespace
 }  // namespace muster::cli

@@ -2,9 +2,6 @@
 #include <chrono>
 
 #include "cli/command.h"
-#include "cli/exit_code.h"
-#include "cli/json.h"
-#include "cli/output.h"
 
 namespace muster::cli {
 namespace {
@@ -92,18 +89,15 @@ absl::StatusOr<int> Watch(Invocation& invocation) {
   return kExitDone;
 }
 
+const Registered kWatch(
+    {.name = "watch",
+     .summary = "Print a key's value, and then each change to it",
+     .arguments = {"KEY"},
+     .options = {{"prefix", "", "Every key that begins with KEY"},
+                 {"json", "", "Print a JSON object on each line"}},
+     .details = "Starts with a snapshot, and prints another wherever the store has lost history.\n"
+                "Runs until it is interrupted, or for --timeout.",
+     .run = Watch});
+
 }  // namespace
-
-Command WatchCommand() {
-  return {.name = "watch",
-          .summary = "Print a key's value, and then each change to it",
-          .arguments = {"KEY"},
-          .options = {{"prefix", "", "Every key that begins with KEY"},
-                      {"json", "", "Print a JSON object on each line"}},
-          .details =
-              "Starts with a snapshot, and prints another wherever the store has lost history.\n"
-              "Runs until it is interrupted, or for --timeout.",
-          .run = Watch};
-}
-
 }  // namespace muster::cli

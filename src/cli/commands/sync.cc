@@ -2,10 +2,7 @@
 
 #include "base/status.h"
 #include "cli/command.h"
-#include "cli/exit_code.h"
 #include "cli/join_options.h"
-#include "cli/json.h"
-#include "cli/output.h"
 #include "cli/progress_display.h"
 #include "muster/master.h"
 
@@ -53,8 +50,6 @@ absl::StatusOr<int> Sync(Invocation& invocation) {
   return printed;
 }
 
-}  // namespace
-
 Command SyncCommand() {
   std::vector<Option> options = JoinOptions();
   options.push_back({"rank-only", "", "Leave the list of peers empty"});
@@ -68,4 +63,7 @@ Command SyncCommand() {
       .run = Sync};
 }
 
+const Registered kSync(SyncCommand());
+
+}  // namespace
 }  // namespace muster::cli

@@ -4,9 +4,6 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "cli/command.h"
-#include "cli/exit_code.h"
-#include "cli/json.h"
-#include "cli/output.h"
 
 namespace muster::cli {
 namespace {
@@ -71,16 +68,13 @@ absl::StatusOr<int> Health(Invocation& invocation) {
   return code == kExitTimedOut ? kExitUnreachable : code;
 }
 
+const Registered kHealth(
+    {.name = "health",
+     .summary = "Show each etcd endpoint's leader, version, latency and alarms",
+     .options = {{"json", "", "Print a JSON array, with an object for each endpoint"}},
+     .details = "Exits with 0 if every endpoint answers, has a leader and has no alarm; with 1 if\n"
+                "some answer, but that is not so; and if none answers, with the first one's error.",
+     .run = Health});
+
 }  // namespace
-
-Command HealthCommand() {
-  return {.name = "health",
-          .summary = "Show each etcd endpoint's leader, version, latency and alarms",
-          .options = {{"json", "", "Print a JSON array, with an object for each endpoint"}},
-          .details =
-              "Exits with 0 if every endpoint answers, has a leader and has no alarm; with 1 if\n"
-              "some answer, but that is not so; and if none answers, with the first one's error.",
-          .run = Health};
-}
-
 }  // namespace muster::cli

@@ -5,10 +5,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/exit_code.h"
 #include "cli/lease_ttl.h"
 #include "cli/locked_program.h"
-#include "cli/output.h"
 
 namespace muster::cli {
 namespace {
@@ -50,21 +48,19 @@ absl::StatusOr<int> RunUnderLock(Invocation& invocation) {
   return result;
 }
 
+const Registered kLock(
+    {.name = "lock",
+     .summary = "Run a program while holding a lock",
+     .arguments = {"NAME"},
+     .options = {{"try", "", "Exit with 1 instead of waiting if the lock is held"},
+                 {"ttl", "D", "How long the lock stays if this is killed (default: 10s)"},
+                 {"max-pause", "D", "How long CMD may be suspended (default: 60s)"}},
+     .takes_program = true,
+     .details =
+         "Waits its turn, also among etcdctl's locks, and exits with CMD's code. Signals are\n"
+         "passed on. CMD is suspended while the lock is in doubt, and killed if it is lost\n"
+         "or this command is killed. --timeout bounds the wait for the lock, not CMD.",
+     .run = RunUnderLock});
+
 }  // namespace
-
-Command LockCommand() {
-  return {.name = "lock",
-          .summary = "Run a program while holding a lock",
-          .arguments = {"NAME"},
-          .options = {{"try", "", "Exit with 1 instead of waiting if the lock is held"},
-                      {"ttl", "D", "How long the lock stays if this is killed (default: 10s)"},
-                      {"max-pause", "D", "How long CMD may be suspended (default: 60s)"}},
-          .takes_program = true,
-          .details =
-              "Waits its turn, also among etcdctl's locks, and exits with CMD's code. Signals are\n"
-              "passed on. CMD is suspended while the lock is in doubt, and killed if it is lost\n"
-              "or this command is killed. --timeout bounds the wait for the lock, not CMD.",
-          .run = RunUnderLock};
-}
-
 }  // namespace muster::cli

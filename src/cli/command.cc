@@ -2,41 +2,8 @@
 
 namespace muster::cli {
 
-Command GetCommand();
-Command PutCommand();
-Command DelCommand();
-Command CasCommand();
-Command WatchCommand();
-Command LockCommand();
-Command RegisterCommand();
-Command DiscoverCommand();
-Command HealthCommand();
-Command RunCommand();
-Command ServeCommand();
-Command SyncCommand();
-Command StatusCommand();
-Command JobsCommand();
-Command RestartCommand();
-Command StopCommand();
-
-std::vector<Command> AllCommands() {
-  std::vector<Command> commands;
-  commands.push_back(SyncCommand());
-  commands.push_back(StatusCommand());
-  commands.push_back(JobsCommand());
-  commands.push_back(RestartCommand());
-  commands.push_back(StopCommand());
-  commands.push_back(GetCommand());
-  commands.push_back(PutCommand());
-  commands.push_back(DelCommand());
-  commands.push_back(CasCommand());
-  commands.push_back(WatchCommand());
-  commands.push_back(LockCommand());
-  commands.push_back(RegisterCommand());
-  commands.push_back(DiscoverCommand());
-  commands.push_back(HealthCommand());
-  commands.push_back(RunCommand());
-  commands.push_back(ServeCommand());
+std::map<std::string, Command>& Commands() {
+  static std::map<std::string, Command> commands;
   return commands;
 }
 
