@@ -63,7 +63,7 @@ absl::StatusOr<ConnectOptions> ConnectFlags(const Arguments& arguments) {
   const absl::StatusOr<EtcdOptions> flags = SecurityFlags(arguments);
   if (!flags.ok()) return flags.status();
   absl::StatusOr<std::string> token = TokenFromFlags(arguments);
-  if (token.ok()) token = http::ChosenToken(*token);
+  if (token.ok()) token = embedded::ChosenToken(*token);
   if (!token.ok()) return token.status();
   return ConnectOptions{
       .tls = flags->tls, .user = flags->user, .password = flags->password, .token = *token};
@@ -187,7 +187,7 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
   // The library's fresh token could reach the other nodes only by being printed.
   const bool from_home = !url && max_peers > 1 && !no_auth && connect.token.empty();
   if (from_home) {
-    absl::StatusOr<std::string> token = http::HomeToken();
+    absl::StatusOr<std::string> token = embedded::HomeToken();
     if (!token.ok()) return token.status();
     connect.token = *std::move(token);
   }

@@ -16,7 +16,7 @@ namespace muster::cli {
 namespace {
 
 absl::StatusOr<std::string> ReadPassword(const char* source, const std::string& path) {
-  absl::StatusOr<std::string> password = http::ReadSecretFile(source, path);
+  absl::StatusOr<std::string> password = embedded::ReadSecretFile(source, path);
   if (password.ok() && absl::StripAsciiWhitespace(*password) != *password) {
     core::Log(LogLevel::kWarning,
               absl::StrCat(source, " ", core::Quote(path),
@@ -78,7 +78,7 @@ absl::StatusOr<std::string> TokenFromFlags(const Arguments& arguments) {
   if (arguments.Flag("no-auth")) {
     return absl::InvalidArgumentError("give --token-file or --no-auth, not both");
   }
-  return http::ReadTokenFile("--token-file", *path);
+  return embedded::ReadTokenFile("--token-file", *path);
 }
 
 }  // namespace muster::cli

@@ -26,10 +26,10 @@ absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& option
     return absl::InvalidArgumentError(
         "TLS and login are only for a store that begins with etcd://");
   }
-  const absl::StatusOr<Store> store =
-      parsed->scheme == Scheme::kMemory
-          ? MakeMemoryStore().WithRetry(options.retry)
-          : http::MakeHttpStore(parsed->master, options.token, options.retry);
+  if (parsed->scheme == Scheme::kHttp) {
+    return embedded::MakeHttpStore(parsed->master, parsed->directory, options.token, options.retry);
+  }
+  const absl::StatusOr<Store> store = MakeMemoryStore().WithRetry(options.retry);
   if (!store.ok()) return store.status();
   return core::Access::MakeStore(core::Access::ConnectionOf(*store),
                                  core::View().WithUrlDirectory(parsed->directory), options.retry);

@@ -14,7 +14,6 @@
 #include "http/dialer.h"
 #include "muster/connect.h"
 #include "muster/errors.h"
-#include "store/access.h"
 
 namespace muster {
 namespace {
@@ -34,7 +33,7 @@ absl::StatusOr<HttpStoreServer> StartMaster(const http::HostPort& where,
   absl::StatusOr<HttpStoreServer> started = HttpStoreServer::Start(server);
   if (!options.alone || !absl::IsUnauthenticated(started.status())) return started;
   // No other node needs the token, so a job of one runs without a home folder to keep it in.
-  const absl::StatusOr<std::string> fresh = http::FreshToken();
+  const absl::StatusOr<std::string> fresh = embedded::FreshToken();
   if (!fresh.ok()) return fresh.status();
   server.token = *fresh;
   return HttpStoreServer::Start(server);
@@ -43,7 +42,7 @@ absl::StatusOr<HttpStoreServer> StartMaster(const http::HostPort& where,
 // With a fresh token unless one is given: whoever is told the port can be told that too.
 absl::StatusOr<HttpStoreServer> StartOnFreePort(const JobStoreOptions& options) {
   absl::StatusOr<std::string> token = options.no_auth ? "" : options.connect.token;
-  if (token->empty() && !options.no_auth) token = http::FreshToken();
+  if (token->empty() && !options.no_auth) token = embedded::FreshToken();
   if (!token.ok()) return token.status();
   std::string host = options.listen_host.empty() ? http::OutwardAddress() : options.listen_host;
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
@@ -53,11 +52,8 @@ absl::StatusOr<HttpStoreServer> StartOnFreePort(const JobStoreOptions& options) 
 
 // As Connect, and it tells the master its job.
 absl::StatusOr<Store> ConnectAsNode(const StoreUrl& url, const JobStoreOptions& options) {
-  const ConnectOptions& connect = options.connect;
-  const auto store = http::MakeHttpStore(url.master, connect.token, connect.retry, options.job);
-  if (!store.ok()) return store.status();
-  return core::Access::MakeStore(core::Access::ConnectionOf(*store),
-                                 core::View().WithUrlDirectory(url.directory), connect.retry);
+  return embedded::MakeHttpStore(url.master, url.directory, options.connect.token,
+                                 options.connect.retry, options.job);
 }
 
 // OK once this node has no reason to host: a master has let it in, or something has given an answer
@@ -131,7 +127,7 @@ absl::StatusOr<JobStore> JobStore::Open(const JobStoreOptions& options) {
   const bool names_master = named.ok() && named->scheme == StoreUrl::Scheme::kHttp;
   if (names_master || node.url.empty()) {
     // Once for the client and the server, since its file may be a pipe.
-    absl::StatusOr<std::string> chosen = http::ChosenToken(token);
+    absl::StatusOr<std::string> chosen = embedded::ChosenToken(token);
     if (!chosen.ok()) return chosen.status();
     token = *std::move(chosen);
   }

@@ -39,8 +39,11 @@ absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text) {
     return bad("the embedded master has one address; a list of etcd's begins with etcd://");
   }
   const std::size_t slash = std::min(text.find('/'), text.size());
-  const auto master = http::ParseHostPort(text.substr(0, slash));
-  if (!master.ok()) return bad(core::MessageOf(master.status()));
+  const auto master = core::ParseHostPort(text.substr(0, slash), {.lowest = 0});
+  if (!master.ok()) {
+    return bad(core::Quote(text.substr(0, slash)) +
+               " is not HOST:PORT: " + core::MessageOf(master.status()));
+  }
   if (master->port == 0) return bad("other nodes could not find port 0");
   if (absl::Status clean = core::CheckUrlDirectory(text.substr(slash)); !clean.ok()) {
     return bad(core::MessageOf(clean));

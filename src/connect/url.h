@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "http/address.h"
+#include "io/host_port.h"
 
 namespace muster {
 
@@ -13,7 +13,7 @@ struct StoreUrl {
   enum class Scheme { kEtcd, kHttp, kMemory };
 
   Scheme scheme = Scheme::kHttp;
-  http::HostPort master{};  // For kHttp.
+  core::HostPort master{};  // For kHttp.
   std::string directory{};  // Not for kEtcd, whose client reads the whole URL itself.
 };
 

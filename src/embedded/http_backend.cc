@@ -12,7 +12,7 @@
 #include "store/retry.h"
 #include "store/txn.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 using core::Attempt;
@@ -104,7 +104,7 @@ class HttpWrite final : public core::Write {
   core::Epoch epoch_;  // What the caller knew of the store is from this life.
   CommitCall call_;
   bool unsettled_ = false;
-  std::shared_ptr<const Channel::Exchange> exchange_;
+  std::shared_ptr<const http::Channel::Exchange> exchange_;
   Reply<TxnResult> reply_;
   std::shared_ptr<Pending> step_ = std::make_shared<Pending>();
 };
@@ -112,7 +112,7 @@ class HttpWrite final : public core::Write {
 // Lease calls name no epoch: a restarted master truly has no such lease, and can grant a new one.
 class HttpBackend final : public core::Backend {
  public:
-  HttpBackend(Reactor& reactor, const HostPort& master, const std::string& token,
+  HttpBackend(http::Reactor& reactor, const core::HostPort& master, const std::string& token,
               const std::string& job)
       : link_(reactor, master, token, job), poller_(link_) {}
 
@@ -122,14 +122,13 @@ class HttpBackend final : public core::Backend {
 
   Pending Read(const core::ReadRequest& request, const Attempt& attempt,
                Reply<core::Page> reply) override {
+    auto done = [this, reply = std::move(reply)](Outcome<ListResult> outcome) mutable {
+      auto* list = std::get_if<ListResult>(&outcome);
+      if (list == nullptr) return std::move(reply)(std::move(*std::get_if<Failure>(&outcome)));
+      std::move(reply)(core::Page{std::move(*list), link_.known().epoch});
+    };
     return link_.Ask(ReadCall{request.range, request.query},
-                     {.timeout = attempt.timeout, .epoch = link_.known().epoch},
-                     [this, reply = std::move(reply)](Outcome<ListResult> outcome) mutable {
-                       auto* list = std::get_if<ListResult>(&outcome);
-                       if (list == nullptr)
-                         return std::move(reply)(std::move(*std::get_if<Failure>(&outcome)));
-                       std::move(reply)(core::Page{std::move(*list), link_.known().epoch});
-                     });
+                     {.timeout = attempt.timeout, .epoch = link_.known().epoch}, std::move(done));
   }
 
   std::unique_ptr<core::Write> NewWrite(Txn txn, Delivery delivery) override {
@@ -141,7 +140,7 @@ class HttpBackend final : public core::Backend {
   }
 
   Pending Refresh(LeaseId id, const Attempt& attempt, Reply<Lease> reply) override {
-    return link_.Ask(RefreshCall{id}, {.timeout = attempt.timeout, .lane = Lane::kHeartbeats},
+    return link_.Ask(RefreshCall{id}, {.timeout = attempt.timeout, .lane = http::Lane::kHeartbeats},
                      std::move(reply));
   }
 
@@ -180,17 +179,19 @@ class HttpBackend final : public core::Backend {
 
 }  // namespace
 
-absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
-                                    const RetryPolicy& retry, const std::string& job) {
+absl::StatusOr<Store> MakeHttpStore(const core::HostPort& master, const std::string& directory,
+                                    const std::string& token, const RetryPolicy& retry,
+                                    const std::string& job) {
   const absl::StatusOr<std::string> chosen = ChosenToken(token);
   if (!chosen.ok()) return chosen.status();
   if (absl::Status check = core::CheckPolicy(retry); !check.ok()) return check;
-  const auto io = Reactor::Start();
+  const auto io = http::Reactor::Start();
   if (!io.ok()) return io.status();
   std::unique_ptr<core::Backend> backend;
   io->loop->Run(
       [&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, *chosen, job); });
-  return core::Access::MakeStore(core::Connection::Create(io->loop, std::move(backend)), {}, retry);
+  return core::Access::MakeStore(core::Connection::Create(io->loop, std::move(backend)),
+                                 core::View().WithUrlDirectory(directory), retry);
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -7,10 +7,11 @@
 #include "http/address.h"
 #include "muster/store.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 // It does not dial. `token` is as in ConnectOptions, and `job` as in JobStoreOptions.
-absl::StatusOr<Store> MakeHttpStore(const HostPort& master, const std::string& token,
-                                    const RetryPolicy& retry, const std::string& job = "");
+absl::StatusOr<Store> MakeHttpStore(const core::HostPort& master, const std::string& directory,
+                                    const std::string& token, const RetryPolicy& retry,
+                                    const std::string& job = "");
 
-}  // namespace muster::http
+}  // namespace muster::embedded

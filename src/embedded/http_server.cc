@@ -23,7 +23,7 @@
 #include "http/listener.h"
 
 namespace muster {
-namespace http {
+namespace embedded {
 namespace {
 
 // Revisions start from the time of day, so those of an earlier life, in a comparison or as a
@@ -33,69 +33,49 @@ Revision FirstRevision() {
   return std::max<Revision>(1, std::chrono::duration_cast<std::chrono::microseconds>(now).count());
 }
 
-bool IsHealthCheck(const Request& request) {
-  return request.target() == kHealthTarget &&
-         (request.method() == "GET" || request.method() == "HEAD");
+std::optional<http::Response> CheckToken(const std::string& token, const http::Request& request) {
+  const bool reads = request.method() == "GET" || request.method() == "HEAD";
+  if (token.empty() || (reads && request.target() == kHealthTarget)) return std::nullopt;
+  absl::string_view given = core::ToAbsl(request.head.Field("authorization"));
+  constexpr absl::string_view kScheme = "Bearer ";
+  const bool bearer = absl::StartsWithIgnoreCase(given, kScheme);
+  given = bearer ? absl::StripLeadingAsciiWhitespace(given.substr(kScheme.size())) : "";
+  if (given.size() == token.size() &&
+      CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0) {
+    return std::nullopt;
+  }
+  return http::Refusal(
+      http::kUnauthorized,
+      absl::StrCat(bearer ? "the token is not this master's"
+                          : "this master needs its token, as \"Authorization: Bearer TOKEN\"",
+                   ". Set MUSTER_TOKEN to the master's, which by default is in "
+                   "~/.config/muster/token on its machine; or start the master with --no-auth, "
+                   "which Paddle's launcher needs"),
+      "WWW-Authenticate: Bearer");
 }
 
 // All that lives on the server's loop.
-class Service final : public Routes {
- public:
-  Service(Reactor& reactor, Socket socket, const HttpServerOptions& options)
-      : token_(options.token),
-        engine_(reactor.loop(), options.store, FirstRevision()),
-        users_(reactor.loop(), engine_, options.job),
-        marker_(reactor.loop(), LocalEndOf(socket)),
-        store_(reactor.loop(), engine_, users_, marker_),
-        paddle_(reactor.loop(), engine_),
-        listener_(reactor, std::move(socket), *this, options.request_timeout) {}
+struct Service {
+  Service(http::Reactor& reactor, core::Fd socket, const HttpServerOptions& options)
+      : engine(reactor.loop(), options.store, FirstRevision()),
+        users(reactor.loop(), engine, options.job),
+        marker(reactor.loop(), http::LocalEndOf(socket)),
+        store(router, reactor.loop(), engine, users, marker),
+        paddle(router, reactor.loop(), engine, users),
+        listener(reactor, std::move(socket), router,
+                 {options.request_timeout, std::bind_front(CheckToken, options.token)}) {}
 
-  Users& users() { return users_; }
-
-  std::optional<Response> Screen(const Request& request) override {
-    if (token_.empty() || IsHealthCheck(request)) return std::nullopt;
-    constexpr absl::string_view kScheme = "Bearer ";
-    const absl::string_view field = core::ToAbsl(request.head.Field("authorization"));
-    const bool bearer = absl::StartsWithIgnoreCase(field, kScheme);
-    const absl::string_view given =
-        bearer ? absl::StripLeadingAsciiWhitespace(field.substr(kScheme.size())) : "";
-    if (given.size() == token_.size() &&
-        CRYPTO_memcmp(given.data(), token_.data(), token_.size()) == 0) {
-      return std::nullopt;
-    }
-    Response refusal = Refusal(
-        kUnauthorized,
-        absl::StrCat(bearer ? "the token is not this master's"
-                            : "this master needs its token, as \"Authorization: Bearer TOKEN\"",
-                     ". Set MUSTER_TOKEN to the master's, which by default is in "
-                     "~/.config/muster/token on its machine; or start the master with --no-auth, "
-                     "which Paddle's launcher needs"));
-    refusal.fields = "WWW-Authenticate: Bearer\r\n";
-    return refusal;
-  }
-
-  core::Pending Handle(Request request, Respond respond) override {
-    if (request.target().starts_with(kReservedPrefix)) {
-      return store_.Handle(request, std::move(respond));
-    }
-    Response response = IsHealthCheck(request) ? HealthResponse() : paddle_.Handle(request);
-    if (response.code == kOk && IsPaddleJoin(request)) users_.Saw(Users::kPaddle);
-    std::move(respond)(std::move(response));
-    return {};
-  }
-
- private:
-  std::string token_;
-  memory::Engine engine_;
-  Users users_;
-  LeaseMarker marker_;
-  StoreRoutes store_;
-  PaddleRoutes paddle_;
-  Listener listener_;
+  http::Router router;
+  memory::Engine engine;
+  Users users;
+  LeaseMarker marker;
+  StoreRoutes store;
+  PaddleRoutes paddle;
+  http::Listener listener;
 };
 
 // Takes the server's own URL too.
-absl::StatusOr<HostPort> ParseListen(std::string_view text) {
+absl::StatusOr<core::HostPort> ParseListen(std::string_view text) {
   constexpr std::string_view kScheme = "http://";
   if (absl::StartsWithIgnoreCase(core::ToAbsl(text), core::ToAbsl(kScheme))) {
     text.remove_prefix(kScheme.size());
@@ -104,20 +84,23 @@ absl::StatusOr<HostPort> ParseListen(std::string_view text) {
   if (text.find('/') != std::string_view::npos) {
     return absl::InvalidArgumentError(core::Quote(text) + " is not HOST:PORT or http://HOST:PORT");
   }
-  return ParseHostPort(text);
+  if (absl::Status safe = core::CheckNoSecret(text); !safe.ok()) return safe;
+  const absl::StatusOr<core::HostPort> where = core::ParseHostPort(text, {.lowest = 0});
+  if (where.ok()) return where;
+  return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");
 }
 
-absl::StatusOr<Socket> ListenOn(const HostPort& where) {
-  const auto addresses = Resolve(where);
+absl::StatusOr<core::Fd> ListenOn(const core::HostPort& where) {
+  const auto addresses = http::Resolve(where);
   if (!addresses.ok()) return addresses.status();
-  for (const Address& address : *addresses) {
-    if (address.IsLocal() || address.IsWildcard()) return Listen(address);
+  for (const http::Address& address : *addresses) {
+    if (address.IsLocal() || address.IsWildcard()) return http::Listen(address);
   }
   return absl::FailedPreconditionError(
       absl::StrCat("cannot listen on ", where.ToString(), ": this machine has no such address"));
 }
 
-absl::StatusOr<std::string> TokenFor(const HttpServerOptions& options, const Address& bound) {
+absl::StatusOr<std::string> TokenFor(const HttpServerOptions& options, const http::Address& bound) {
   if (options.no_auth) {
     if (options.token.empty()) return "";
     return absl::InvalidArgumentError("set token or no_auth, not both");
@@ -126,13 +109,13 @@ absl::StatusOr<std::string> TokenFor(const HttpServerOptions& options, const Add
   return token.ok() && token->empty() && !bound.IsLoopback() ? HomeToken() : token;
 }
 
-void WarnAboutReach(const HostPort& asked, const Address& bound, bool has_token) {
+void WarnAboutReach(const core::HostPort& asked, const http::Address& bound, bool has_token) {
   if (!bound.IsLoopback() && !has_token) {
     core::Log(LogLevel::kWarning,
               absl::StrCat("the master listens on ", bound.Numeric().ToString(),
                            " without a token: whoever can reach it can read and change every job"));
   }
-  if (bound.IsLoopback() && !ParseNumeric(asked) &&
+  if (bound.IsLoopback() && !http::ParseNumeric(asked) &&
       !absl::StrContains(absl::AsciiStrToLower(asked.host), "localhost")) {
     core::Log(
         LogLevel::kWarning,
@@ -142,62 +125,47 @@ void WarnAboutReach(const HostPort& asked, const Address& bound, bool has_token)
 }
 
 }  // namespace
-}  // namespace http
+}  // namespace embedded
 
 class HttpStoreServer::Impl {
  public:
-  Impl(const http::Reactor::WithLoop& io, http::Socket socket, std::string url,
-       const HttpServerOptions& options)
-      : loop_(io.loop), url_(std::move(url)), token_(options.token) {
-    loop_->Run([&] { service_.emplace(*io.reactor, std::move(socket), options); });
-  }
   ~Impl() {
-    loop_->Run([this] { service_.reset(); });
+    loop->Run([this] { service.reset(); });
   }
+  bool forked() const { return getpid() != pid; }
 
-  bool forked() const { return getpid() != pid_; }
-  const std::string& url() const { return url_; }
-  const std::string& token() const { return token_; }
-  void EndJob() {
-    loop_->Run([this] { service_->users().EndJob(); });
-  }
-  std::size_t CountUsers() {
-    std::size_t users = 0;
-    loop_->Run([&] { users = service_->users().CountPresent(); });
-    return users;
-  }
-
- private:
-  const pid_t pid_ = getpid();
-  std::shared_ptr<core::Loop> loop_;
-  std::string url_;
-  std::string token_;
-  std::optional<http::Service> service_;
+  std::shared_ptr<core::Loop> loop;
+  std::string url;
+  std::string token;
+  pid_t pid = getpid();
+  std::optional<embedded::Service> service{};
 };
 
 absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& options) {
-  const auto where = http::ParseListen(options.listen);
+  const auto where = embedded::ParseListen(options.listen);
   if (!where.ok()) return core::WithContext(where.status(), "the address to listen on");
   if (options.request_timeout <= Duration::zero()) {
     return absl::InvalidArgumentError("request_timeout is not positive");
   }
-  auto socket = http::ListenOn(*where);
+  auto socket = embedded::ListenOn(*where);
   if (!socket.ok()) return socket.status();
   const auto io = http::Reactor::Start();
   if (!io.ok()) return io.status();
 
   const http::Address bound = http::LocalEndOf(*socket);
-  absl::StatusOr<std::string> token = http::TokenFor(options, bound);
+  absl::StatusOr<std::string> token = embedded::TokenFor(options, bound);
   if (!token.ok()) return token.status();
   HttpServerOptions settled = options;
   settled.token = *std::move(token);
-  http::WarnAboutReach(*where, bound, !settled.token.empty());
-  const http::HostPort shown{bound.IsWildcard() ? http::OutwardAddress() : where->host,
+  embedded::WarnAboutReach(*where, bound, !settled.token.empty());
+  const core::HostPort shown{bound.IsWildcard() ? http::OutwardAddress() : where->host,
                              bound.Numeric().port};
-  return HttpStoreServer(std::shared_ptr<Impl>(
-      new Impl(*io, *std::move(socket), "http://" + shown.ToString(), settled), [](Impl* impl) {
-        if (!impl->forked()) delete impl;
-      }));
+  std::shared_ptr<Impl> impl(new Impl{io->loop, "http://" + shown.ToString(), settled.token},
+                             [](Impl* done) {
+                               if (!done->forked()) delete done;
+                             });
+  io->loop->Run([&] { impl->service.emplace(*io->reactor, *std::move(socket), settled); });
+  return HttpStoreServer(std::move(impl));
 }
 
 HttpStoreServer::HttpStoreServer(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -205,19 +173,20 @@ HttpStoreServer::HttpStoreServer(HttpStoreServer&& other) noexcept = default;
 HttpStoreServer& HttpStoreServer::operator=(HttpStoreServer&& other) noexcept = default;
 HttpStoreServer::~HttpStoreServer() = default;
 
-std::string HttpStoreServer::url() const { return impl_ ? impl_->url() : ""; }
+std::string HttpStoreServer::url() const { return impl_ ? impl_->url : ""; }
 
-std::string HttpStoreServer::token() const { return impl_ ? impl_->token() : ""; }
+std::string HttpStoreServer::token() const { return impl_ ? impl_->token : ""; }
 
 absl::Status HttpStoreServer::Drain(const CallOptions& options) const {
   if (!impl_) return absl::FailedPreconditionError("the server was moved from");
   if (impl_->forked()) return core::ForkedError();
-  impl_->EndJob();
+  impl_->loop->Run([this] { impl_->service->users.EndJob(); });
   const auto now = std::chrono::steady_clock::now;
   const core::TimePoint deadline = core::Later(now(), options.timeout.value_or(kForever));
   core::TimePoint next_notice = now() + std::chrono::seconds(3);
   for (Duration pause{1};; pause = std::min(2 * pause, Duration(50))) {
-    const std::size_t users = impl_->CountUsers();
+    std::size_t users = 0;
+    impl_->loop->Run([&] { users = impl_->service->users.CountPresent(); });
     if (users == 0) return absl::OkStatus();
     const std::string what = absl::StrCat("the master at ", url(), " still has ", users,
                                           users == 1 ? " user" : " users");

@@ -14,10 +14,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/fd.h"
-#include "http/socket.h"
+#include "base/status.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 // A service or container that is restarted often keeps only one of them. TMPDIR is not used, since
@@ -29,7 +28,7 @@ Duration SinceUnixEpoch() {
   return std::chrono::floor<Duration>(std::chrono::system_clock::now().time_since_epoch());
 }
 
-std::string MarkerName(const HostPort& address, std::uint64_t life, std::int64_t until) {
+std::string MarkerName(const core::HostPort& address, std::uint64_t life, std::int64_t until) {
   return absl::StrCat(kMarkerPrefix, "_", until, "_", absl::Hex(life), "_", address.port, "_",
                       address.host);
 }
@@ -40,7 +39,7 @@ bool Overlap(std::string_view host, std::string_view other) {
 }
 
 // The time left on this user's markers for `address`. Deletes those of any address that have none.
-Duration ReadMarkers(const HostPort& address) {
+Duration ReadMarkers(const core::HostPort& address) {
   Duration longest{};
   for (const char* folder : kMarkerFolders) {
     std::error_code error;
@@ -68,10 +67,9 @@ Duration ReadMarkers(const HostPort& address) {
 
 }  // namespace
 
-LeaseMarker::LeaseMarker(core::Loop& loop, const Address& bound)
+LeaseMarker::LeaseMarker(core::Loop& loop, const http::Address& bound)
     : loop_(loop), address_(bound.Numeric()), life_(loop.Random()) {
-  const Duration wait = ReadMarkers(address_);
-  wait_until_ = core::Later(loop_.Now(), wait);
+  wait_until_ = core::Later(loop_.Now(), ReadMarkers(address_));
 }
 
 LeaseMarker::~LeaseMarker() { Update(); }
@@ -128,8 +126,8 @@ void LeaseMarker::Update() {
   marked_ = until;
   if (made) return;
   log_.Log(loop_.Now(), LogLevel::kWarning,
-           "the master cannot make a file in /dev/shm or /tmp (" + ErrorText(error) +
+           "the master cannot make a file in /dev/shm or /tmp (" + core::ErrorText(error) +
                "), so locks will not exclude across its restart");
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

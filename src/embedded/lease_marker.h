@@ -17,7 +17,7 @@
 #include "io/loop.h"
 #include "muster/kv.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 // It lives on the loop.
 class LeaseMarker {
@@ -26,7 +26,7 @@ class LeaseMarker {
   static constexpr std::chrono::seconds kLongestTtl{300};
 
   // `bound` is the address that this master now listens on, so an earlier one there has ended.
-  LeaseMarker(core::Loop& loop, const Address& bound);
+  LeaseMarker(core::Loop& loop, const http::Address& bound);
   LeaseMarker(const LeaseMarker&) = delete;
   LeaseMarker& operator=(const LeaseMarker&) = delete;
   ~LeaseMarker();
@@ -48,7 +48,7 @@ class LeaseMarker {
   void Update();
 
   core::Loop& loop_;
-  const HostPort address_;
+  const core::HostPort address_;
   const std::uint64_t life_;
   core::TimePoint wait_until_;
   std::map<Holder, UnixTime> ends_;
@@ -57,4 +57,4 @@ class LeaseMarker {
   core::LogThrottle log_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

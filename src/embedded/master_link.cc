@@ -1,30 +1,28 @@
 #include "embedded/master_link.h"
 
-#include <charconv>
-
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/worker.h"
 #include "embedded/token.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 using core::Failure;
 using Phase = ConnectionState::Phase;
 
-int CodeOf(const Head& head) {
+int CodeOf(const http::Head& head) {
   int code = 0;
-  std::from_chars(head.second.data(), head.second.data() + head.second.size(), code);
-  return code;
+  return absl::SimpleAtoi(head.second, &code) ? code : 0;
 }
 
 }  // namespace
 
-MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::string& token,
-                       const std::string& job)
+MasterLink::MasterLink(http::Reactor& reactor, const core::HostPort& master,
+                       const std::string& token, const std::string& job)
     : loop_(reactor.loop()),
       endpoint_(master.ToString()),
       fields_(absl::StrCat("Host: ", endpoint_, "\r\n",
@@ -37,7 +35,7 @@ MasterLink::MasterLink(Reactor& reactor, const HostPort& master, const std::stri
 core::Pending MasterLink::Post(std::string_view route, std::string body, const SendOptions& options,
                                core::Reply<std::string_view> reply) {
   if (phase_ == Phase::kIdle) Enter(Phase::kConnecting);
-  auto exchange = std::make_shared<Channel::Exchange>();
+  auto exchange = std::make_shared<http::Channel::Exchange>();
   exchange->lane = options.lane;
   exchange->request =
       absl::StrCat("POST ", std::string(kRoutePrefix).append(route), " HTTP/1.1\r\n", fields_,
@@ -48,7 +46,7 @@ core::Pending MasterLink::Post(std::string_view route, std::string body, const S
   *step = channel_.Send(
       std::move(exchange), options.timeout,
       [this, &step = *step, route, body = std::move(body), options, sent = token_,
-       reply = std::move(reply)](Channel::Exchange& done) mutable {
+       reply = std::move(reply)](http::Channel::Exchange& done) mutable {
         const bool stranger = absl::IsInvalidArgument(done.error) ||
                               (done.error.ok() && done.head.Field("server") != "muster");
         if (stranger) {
@@ -72,42 +70,37 @@ core::Pending MasterLink::Post(std::string_view route, std::string body, const S
   return core::Pending([step = std::move(step)] {});
 }
 
-core::Outcome<std::string_view> MasterLink::Interpret(const Channel::Exchange& exchange,
+core::Outcome<std::string_view> MasterLink::Interpret(const http::Channel::Exchange& exchange,
                                                       core::Epoch asked) {
-  if (absl::IsOutOfRange(exchange.error)) {
-    return Failure{.status = absl::FailedPreconditionError(absl::StrCat(
-                       "the answer of the master at ", endpoint_, " ", exchange.error.message())),
-                   .maybe_applied = true,
+  using Retry = Failure::Retry;
+  const auto failure = [this](absl::Status status, Failure::Retry retry, bool applied = false) {
+    return Failure{.status = std::move(status),
+                   .retry = retry,
+                   .maybe_applied = applied,
                    .endpoint = endpoint_};
+  };
+  const std::string error = core::MessageOf(exchange.error);
+  if (absl::IsOutOfRange(exchange.error)) {
+    return failure(
+        absl::FailedPreconditionError("the answer of the master at " + endpoint_ + " " + error),
+        Retry::kNever, true);
   }
   if (!exchange.error.ok()) {
-    Enter(Phase::kDisconnected,
-          absl::StrCat("cannot reach the master at ", endpoint_, ": ", exchange.error.message()));
-    return Failure{.status = absl::UnavailableError(detail_),
-                   .retry = Failure::Retry::kAfterPause,
-                   .maybe_applied = exchange.sent,
-                   .endpoint = endpoint_};
+    Enter(Phase::kDisconnected, "cannot reach the master at " + endpoint_ + ": " + error);
+    return failure(absl::UnavailableError(detail_), Retry::kAfterPause, exchange.sent);
   }
-  if (CodeOf(exchange.head) == kUnavailable && exchange.head.Field(kRetryField).empty()) {
-    Enter(Phase::kDisconnected, absl::StrCat("the master at ", endpoint_,
-                                             " is not this job's yet: ", ReasonOf(exchange.body)));
-    return Failure{.status = absl::UnavailableError(detail_),
-                   .retry = Failure::Retry::kAfterPause,
-                   .endpoint = endpoint_};
+  const int code = CodeOf(exchange.head);
+  if (code == http::kUnavailable && exchange.head.Field(kRetryField).empty()) {
+    Enter(Phase::kDisconnected,
+          "the master at " + endpoint_ + " is not this job's yet: " + ReasonOf(exchange.body));
+    return failure(absl::UnavailableError(detail_), Retry::kAfterPause);
   }
   last_answer_ = loop_.Now();
   Enter(Phase::kConnected);
-  if (const int code = CodeOf(exchange.head); code != kOk) {
-    if (code == kPreconditionFailed && asked == known_.epoch) Forget();
-    if (code == kUnavailable) {
-      return Failure{.status = absl::UnavailableError(ReasonOf(exchange.body)),
-                     .retry = Failure::Retry::kAfterPause,
-                     .endpoint = endpoint_};
-    }
-    return Failure{
-        .status = FromRefusal(code, exchange.body),
-        .retry = code == kRequestTimeout ? Failure::Retry::kAfterPause : Failure::Retry::kNever,
-        .endpoint = endpoint_};
+  if (code != http::kOk) {
+    if (code == http::kPreconditionFailed && asked == known_.epoch) Forget();
+    const absl::Status refusal = FromRefusal(code, exchange.body);
+    return failure(refusal, absl::IsUnavailable(refusal) ? Retry::kAfterPause : Retry::kNever);
   }
   std::string_view body = exchange.body;
   AnswerHeader header;
@@ -142,14 +135,14 @@ void MasterLink::Forget() {
 }
 
 // Something else answered. It is asked what it is, since the usual mistake is a scheme.
-core::Pending MasterLink::Identify(const Channel::Exchange& stranger, Duration timeout,
+core::Pending MasterLink::Identify(const http::Channel::Exchange& stranger, Duration timeout,
                                    core::Reply<std::string_view> reply) {
   const int code = CodeOf(stranger.head);
-  auto probe = std::make_shared<Channel::Exchange>();
+  auto probe = std::make_shared<http::Channel::Exchange>();
   probe->request = "GET /version HTTP/1.1\r\nHost: " + endpoint_ + "\r\nConnection: close\r\n\r\n";
   return channel_.Send(
       std::move(probe), timeout,
-      [this, code, reply = std::move(reply)](const Channel::Exchange& version) mutable {
+      [this, code, reply = std::move(reply)](const http::Channel::Exchange& version) mutable {
         std::string why = absl::StrCat(endpoint_, " is not a muster master: ");
         if (absl::StrContains(version.body, "\"etcdserver\"")) {
           absl::StrAppend(&why, "it is etcd, so write etcd://", endpoint_);
@@ -188,4 +181,4 @@ ConnectionState MasterLink::state() const {
   return state;
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -10,17 +10,17 @@
 #include <utility>
 
 #include "base/listeners.h"
-#include "embedded/wire.h"
+#include "embedded/codec.h"
 #include "http/channel.h"
 #include "store/backend.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 struct SendOptions {
   Duration timeout{};
   core::Epoch epoch = 0;  // If set, a master in another life refuses with IsStoreReset.
-  Lane lane = Lane::kRequests;
-  std::shared_ptr<const Channel::Exchange>* progress = nullptr;  // Set to the exchange.
+  http::Lane lane = http::Lane::kRequests;
+  std::shared_ptr<const http::Channel::Exchange>* progress = nullptr;  // Set to the exchange.
 };
 
 // A lease without time would be refreshed without pause.
@@ -31,7 +31,7 @@ inline bool IsUsable(const auto& /*answer*/) { return true; }
 class MasterLink {
  public:
   // With no token, it offers the home folder's to a master that asks for one.
-  MasterLink(Reactor& reactor, const HostPort& master, const std::string& token,
+  MasterLink(http::Reactor& reactor, const core::HostPort& master, const std::string& token,
              const std::string& job);
 
   template <class Call>
@@ -65,8 +65,9 @@ class MasterLink {
  private:
   core::Pending Post(std::string_view route, std::string body, const SendOptions& options,
                      core::Reply<std::string_view> reply);
-  core::Outcome<std::string_view> Interpret(const Channel::Exchange& exchange, core::Epoch asked);
-  core::Pending Identify(const Channel::Exchange& stranger, Duration timeout,
+  core::Outcome<std::string_view> Interpret(const http::Channel::Exchange& exchange,
+                                            core::Epoch asked);
+  core::Pending Identify(const http::Channel::Exchange& stranger, Duration timeout,
                          core::Reply<std::string_view> reply);
   core::Pending ReadHomeToken(core::Listeners<const absl::Status&>::Handler done);
   void Forget();
@@ -78,7 +79,7 @@ class MasterLink {
   std::string token_;
   const std::optional<std::string> home_;  // Unset if the token was given.
   const std::uint64_t id_;
-  Channel channel_;
+  http::Channel channel_;
   AnswerHeader known_;
   ConnectionState::Phase phase_ = ConnectionState::Phase::kIdle;
   std::string detail_;
@@ -89,4 +90,4 @@ class MasterLink {
   core::Pending reading_token_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

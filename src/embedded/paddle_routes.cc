@@ -11,12 +11,12 @@
 
 #include "embedded/wire.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 constexpr char kHealthEntry[] = R"("/healthy": "ok")";
 
-Response JsonResponse(int code, std::string body = "") {
+http::Response JsonResponse(int code, std::string body = "") {
   return {.code = code, .body = std::move(body), .type = "application/json; charset=utf8"};
 }
 
@@ -42,47 +42,49 @@ std::string JoinedJob(std::string_view key) {
 
 }  // namespace
 
-Response HealthResponse() { return JsonResponse(kOk, std::string("{") + kHealthEntry + "}"); }
-
-bool IsPaddleJoin(const Request& request) { return !JoinedJob(request.target() + "/").empty(); }
-
-PaddleRoutes::PaddleRoutes(core::Loop& loop, memory::Engine& engine)
+PaddleRoutes::PaddleRoutes(http::Router& router, core::Loop& loop, memory::Engine& engine,
+                           Users& users)
     : loop_(loop), engine_(engine) {
   entries_[kHealthTarget] = {added_++, kHealthEntry};
-}
-
-Response PaddleRoutes::Handle(const Request& request) {
-  DropOldRuns();
-  const std::string& method = request.method();
-  if (method == "GET" || method == "HEAD") return Get(request.target());
-  if (method != "POST" && method != "PUT" && method != "DELETE") {
-    Response refusal = Refusal(kMethodNotAllowed, "use GET, PUT, POST or DELETE");
-    refusal.fields = "Allow: GET, HEAD, PUT, POST, DELETE\r\n";
-    return refusal;
+  router.Add("GET", kHealthTarget, [](const http::Request&) {
+    return JsonResponse(http::kOk, std::string("{") + kHealthEntry + "}");
+  });
+  router.Add("", kHealthTarget, [](const http::Request&) {
+    return http::Refusal(http::kForbidden, "/healthy cannot be changed");
+  });
+  for (const std::string method : {"GET", "PUT", "POST", "DELETE"}) {
+    router.Add(method, "/*", [this, &users, method](const http::Request& request) {
+      DropOldRuns();
+      const std::string& key = request.target();
+      http::Response response = method == "GET"      ? Get(key)
+                                : method == "DELETE" ? Delete(key)
+                                                     : Put(key, request.body);
+      if (response.code == http::kOk && !JoinedJob(key + "/").empty()) users.Saw(Users::kPaddle);
+      return response;
+    });
   }
-  if (request.target() == kHealthTarget) return Refusal(kForbidden, "/healthy cannot be changed");
-  return method == "DELETE" ? Delete(request.target()) : Put(request.target(), request.body);
 }
 
-Response PaddleRoutes::Get(const std::string& prefix) const {
+http::Response PaddleRoutes::Get(const std::string& prefix) const {
   std::vector<const Entry*> found;
   for (auto next = entries_.lower_bound(prefix);
        next != entries_.end() && next->first.starts_with(prefix); ++next) {
     found.push_back(&next->second);
   }
-  if (found.empty()) return JsonResponse(kNotFound);
+  if (found.empty()) return JsonResponse(http::kNotFound);
   std::sort(found.begin(), found.end(),
             [](const Entry* a, const Entry* b) { return a->order < b->order; });
   std::string body = "{";
   for (const Entry* entry : found) body.append(body.size() > 1 ? ", " : "").append(entry->json);
-  return JsonResponse(kOk, std::move(body) + "}");
+  return JsonResponse(http::kOk, std::move(body) + "}");
 }
 
-Response PaddleRoutes::Put(const std::string& key, const std::string& value) {
+http::Response PaddleRoutes::Put(const std::string& key, const std::string& value) {
   const std::optional<std::string> quoted_key = JsonString(key);
   const std::optional<std::string> quoted_value = JsonString(value);
   if (!quoted_key || !quoted_value) {
-    return Refusal(kBadRequest, "a key and its value must be UTF-8, since GET returns JSON");
+    return http::Refusal(http::kBadRequest,
+                         "a key and its value must be UTF-8, since GET returns JSON");
   }
   std::string json = *quoted_key + ": " + *quoted_value;
   const auto old = entries_.find(key);
@@ -91,14 +93,14 @@ Response PaddleRoutes::Put(const std::string& key, const std::string& value) {
       engine_.Reserve(Footprint(key, json), fresh ? 0 : Footprint(key, old->second.json));
   if (!room.ok()) return ToRefusal(room);
   entries_[key] = {fresh ? added_++ : old->second.order, std::move(json), loop_.Now()};
-  return JsonResponse(kOk);
+  return JsonResponse(http::kOk);
 }
 
-Response PaddleRoutes::Delete(const std::string& key) {
+http::Response PaddleRoutes::Delete(const std::string& key) {
   const auto deleted = entries_.extract(key);
-  if (deleted.empty()) return JsonResponse(kNotFound);
+  if (deleted.empty()) return JsonResponse(http::kNotFound);
   engine_.Release(Footprint(key, deleted.mapped().json));
-  return JsonResponse(kOk);
+  return JsonResponse(http::kOk);
 }
 
 // Paddle never deletes its entries, and a later run waits for an exact count. A job's entries go
@@ -122,4 +124,4 @@ void PaddleRoutes::DropOldRuns() {
   }
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -5,25 +5,18 @@
 #include <map>
 #include <string>
 
-#include "http/listener.h"
-#include "io/loop.h"
+#include "embedded/users.h"
+#include "http/router.h"
 #include "memory/engine.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 inline constexpr char kHealthTarget[] = "/healthy";
-
-Response HealthResponse();
-
-// Whether it is about the entries by which the nodes of a Paddle job find each other.
-bool IsPaddleJoin(const Request& request);
 
 class PaddleRoutes {
  public:
   // The keys count against the engine's limit.
-  PaddleRoutes(core::Loop& loop, memory::Engine& engine);
-
-  Response Handle(const Request& request);
+  PaddleRoutes(http::Router& router, core::Loop& loop, memory::Engine& engine, Users& users);
 
  private:
   struct Entry {
@@ -32,9 +25,9 @@ class PaddleRoutes {
     core::TimePoint put{};
   };
 
-  Response Get(const std::string& prefix) const;
-  Response Put(const std::string& key, const std::string& value);
-  Response Delete(const std::string& key);
+  http::Response Get(const std::string& prefix) const;
+  http::Response Put(const std::string& key, const std::string& value);
+  http::Response Delete(const std::string& key);
   void DropOldRuns();
 
   core::Loop& loop_;
@@ -44,4 +37,4 @@ class PaddleRoutes {
   core::TimePoint next_sweep_{};
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -9,7 +9,7 @@
 
 #include "http/message.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 class Receipts {
  public:
@@ -19,13 +19,13 @@ class Receipts {
   // Whether one of those after the first `count` was dropped for lack of room.
   bool DroppedSince(std::uint64_t count) const { return dropped_through_ > count; }
 
-  const Response* Find(std::uint64_t write) const {
+  const http::Response* Find(std::uint64_t write) const {
     const auto found = by_write_.find(write);
     return found == by_write_.end() ? nullptr : &found->second.answer;
   }
 
   // For a write that has none. The newest is kept, however large.
-  void Issue(std::uint64_t write, Response answer) {
+  void Issue(std::uint64_t write, http::Response answer) {
     bytes_ += Footprint(answer);
     by_age_.emplace(++issued_, write);
     by_write_.emplace(write, Receipt{issued_, std::move(answer)});
@@ -45,10 +45,10 @@ class Receipts {
  private:
   struct Receipt {
     std::uint64_t number;
-    Response answer;
+    http::Response answer;
   };
 
-  static std::size_t Footprint(const Response& answer) { return 200 + answer.body.size(); }
+  static std::size_t Footprint(const http::Response& answer) { return 200 + answer.body.size(); }
 
   std::size_t max_bytes_;
   std::size_t bytes_ = 0;
@@ -58,4 +58,4 @@ class Receipts {
   std::map<std::uint64_t, std::uint64_t> by_age_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -9,20 +9,18 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "embedded/codec.h"
 #include "store/txn.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 constexpr std::size_t kReceiptBytes = std::size_t{32} << 20;
 constexpr std::size_t kPollAnswerBytes = std::size_t{4} << 20;  // And one revision more.
 constexpr Duration kLongestPoll{60'000};
 
-Response Malformed() { return Refusal(kBadRequest, "the body is not a call of this route"); }
-
-template <class Call>
-bool DecodeWhole(std::string_view body, Call& call) {
-  return Decode(body, call) && body.empty();
+http::Response Malformed() {
+  return http::Refusal(http::kBadRequest, "the body is not a call of this route");
 }
 
 bool HasNews(const PollAnswer& answer) {
@@ -35,7 +33,7 @@ bool HasNews(const PollAnswer& answer) {
 // A poll that has no news yet.
 class StoreRoutes::Poll {
  public:
-  Poll(StoreRoutes& routes, PollCall call, Respond respond)
+  Poll(StoreRoutes& routes, PollCall call, http::Respond respond)
       : routes_(routes), call_(std::move(call)), respond_(std::move(respond)) {
     for (const WatchPosition& watch : call_.watches) {
       watches_.push_back(routes_.engine_.log().Watch(watch.range, [this](const auto& events) {
@@ -65,129 +63,123 @@ class StoreRoutes::Poll {
 
   StoreRoutes& routes_;
   PollCall call_;
-  Respond respond_;
+  http::Respond respond_;
   bool woken_ = false;
   std::vector<core::Pending> watches_;
   core::Pending timer_;
 };
 
-StoreRoutes::StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users,
-                         LeaseMarker& marker)
-    : loop_(loop), engine_(engine), users_(users), marker_(marker), receipts_(kReceiptBytes) {}
+StoreRoutes::StoreRoutes(http::Router& router, core::Loop& loop, memory::Engine& engine,
+                         Users& users, LeaseMarker& marker)
+    : loop_(loop), engine_(engine), users_(users), marker_(marker), receipts_(kReceiptBytes) {
+  Add<ReadCall>(router, [this](Client, const ReadCall& call) {
+    const absl::Status check = core::CheckRead(call.range, call.query);
+    return check.ok() ? Answer<ListResult>(engine_.Read(call.range, call.query)) : ToRefusal(check);
+  });
+  Add<CommitCall>(router, [this](Client, const CommitCall& call) { return Commit(call); });
+  Add<GrantCall>(router,
+                 [this](Client client, GrantCall call) { return Grant(client, call.lease); });
+  Add<RefreshCall>(router, [this](Client client, RefreshCall call) {
+    return Held(client, engine_.Refresh(call.id));
+  });
+  Add<RevokeCall>(router, [this](Client client, RevokeCall call) {
+    marker_.Revoked(client, call.id);
+    return Answer(engine_.Revoke(call.id));
+  });
+  Add<TimeToLiveCall>(router, [this](Client, TimeToLiveCall call) {
+    return Answer(engine_.TimeToLive(call.id, call.keys));
+  });
+  Add<LeaveCall>(router, [this](Client client, LeaveCall) {
+    users_.Left(client);
+    marker_.Left(client);
+    return Answer<core::Nothing>(core::Nothing{});
+  });
+  router.AddWaiting("POST", RouteOf<PollCall>(), std::bind_front(&StoreRoutes::StartPoll, this));
+  router.Add("", std::string(kReservedPrefix) + "*", [](const http::Request&) {
+    return http::Refusal(http::kNotFound,
+                         "version 1 of muster's routes has no such method and path");
+  });
+}
 
-core::Pending StoreRoutes::Handle(const Request& request, Respond respond) {
-  const auto now = [&](Response response) {
-    std::move(respond)(std::move(response));
-    return core::Pending();
-  };
-  if (request.method() != "POST" || !request.target().starts_with(kRoutePrefix)) {
-    return now(Refusal(kNotFound, "this master has only version 1 of muster's routes, by POST"));
-  }
-  std::string_view body = request.body;
-  CallHeader header;
-  if (!Decode(body, header)) return now(Malformed());
-  const absl::Status admitted = users_.Admit(header.client, request.head.Field(kJobField));
-  if (!admitted.ok()) return now(Refusal(kUnavailable, core::MessageOf(admitted)));
-  if (header.epoch != 0 && header.epoch != engine_.epoch()) {
-    return now(ToRefusal(core::StoreResetError("the master was restarted and has lost its keys")));
-  }
-
-  const std::string route = request.target().substr(kRoutePrefix.size());
-  if (route == ReadCall::kRoute) return now(Serve<ReadCall>(request, header, body));
-  if (route == CommitCall::kRoute) return now(Serve<CommitCall>(request, header, body));
-  if (route == GrantCall::kRoute) return now(Serve<GrantCall>(request, header, body));
-  if (route == RefreshCall::kRoute) return now(Serve<RefreshCall>(request, header, body));
-  if (route == RevokeCall::kRoute) return now(Serve<RevokeCall>(request, header, body));
-  if (route == TimeToLiveCall::kRoute) return now(Serve<TimeToLiveCall>(request, header, body));
-  if (route == LeaveCall::kRoute) return now(Serve<LeaveCall>(request, header, body));
-  if (route != PollCall::kRoute) return now(Refusal(kNotFound, "muster has no such route"));
-
-  PollCall call;
-  if (!DecodeWhole(body, call)) return now(Malformed());
-  users_.Saw(header.client, request);
-  PollAnswer answer = Gather(call);
-  if (call.wait <= Duration::zero() || HasNews(answer)) {
-    return now(Answer<PollAnswer>(std::move(answer)));
-  }
-  return core::Pending(
-      [poll = std::make_unique<Poll>(*this, std::move(call), std::move(respond))] {});
+template <class Call, class Run>
+void StoreRoutes::Add(http::Router& router, Run run) {
+  router.Add("POST", RouteOf<Call>(), [this, run](const http::Request& request) {
+    CallHeader header;
+    Call call;
+    std::optional<http::Response> refusal = Accept(request, header, call);
+    return refusal ? *std::move(refusal) : run(header.client, call);
+  });
 }
 
 template <class Call>
-Response StoreRoutes::Serve(const Request& request, const CallHeader& header,
-                            std::string_view body) {
-  Call call;
-  if (!DecodeWhole(body, call)) return Malformed();
+std::optional<http::Response> StoreRoutes::Accept(const http::Request& request, CallHeader& header,
+                                                  Call& call) {
+  std::string_view body = request.body;
+  if (!Decode(body, header) || !Decode(body, call) || !body.empty()) return Malformed();
+  const absl::Status admitted = users_.Admit(header.client, request.head.Field(kJobField));
+  if (!admitted.ok()) return http::Refusal(http::kUnavailable, core::MessageOf(admitted));
+  if (header.epoch != 0 && header.epoch != engine_.epoch()) {
+    return ToRefusal(core::StoreResetError("the master was restarted and has lost its keys"));
+  }
   users_.Saw(header.client, request);
-  return Run(header.client, call);
+  return std::nullopt;
 }
 
 template <class T>
-Response StoreRoutes::Answer(const absl::StatusOr<T>& result) const {
+http::Response StoreRoutes::Answer(const absl::StatusOr<T>& result) const {
   if (!result.ok()) return ToRefusal(result.status());
-  Response response{.type = "application/octet-stream"};
+  http::Response response{.type = "application/octet-stream"};
   Encode(AnswerHeader{engine_.epoch(), receipts_.issued()}, response.body);
   Encode(*result, response.body);
   return response;
 }
 
-Response StoreRoutes::Run(std::uint64_t /*client*/, const ReadCall& call) {
-  const absl::Status check = core::CheckRead(call.range, call.query);
-  return check.ok() ? Answer<ListResult>(engine_.Read(call.range, call.query)) : ToRefusal(check);
-}
-
-Response StoreRoutes::Run(std::uint64_t /*client*/, const CommitCall& call) {
+http::Response StoreRoutes::Commit(const CommitCall& call) {
   for (const std::uint64_t write : call.finished) receipts_.Release(write);
   const absl::Status check = core::CheckTxn(call.txn, memory::kMaxRequestBytes);
   if (!check.ok()) return ToRefusal(check);
   if (call.write == 0) return Answer(engine_.Commit(call.txn));
-  if (const Response* earlier = receipts_.Find(call.write)) return *earlier;
+  if (const http::Response* earlier = receipts_.Find(call.write)) return *earlier;
   if (receipts_.DroppedSince(call.since)) {
     return ToRefusal(absl::AbortedError("the master no longer knows whether this write applied"));
   }
-  Response response = Answer(engine_.Commit(call.txn));
+  http::Response response = Answer(engine_.Commit(call.txn));
   receipts_.Issue(call.write, response);
   return response;
 }
 
-Response StoreRoutes::Run(std::uint64_t client, const GrantCall& call) {
-  const auto [id, ttl] = call.lease;
-  if (id <= LeaseId::kNone || ttl.count() <= 0) return Malformed();
-  if (const auto wait = std::chrono::ceil<std::chrono::seconds>(marker_.Wait()); wait.count() > 0) {
-    Response refusal =
-        Refusal(kUnavailable, "the master was restarted, and grants no lease for another " +
-                                  core::FormatDuration(wait) +
-                                  ", since a lock or rank from before may still be in use");
-    refusal.fields = absl::StrCat(kRetryField, ": ", wait.count(), "\r\n");
-    return refusal;
-  }
-  const absl::StatusOr<Lease> lease = engine_.Grant(call.lease);
+http::Response StoreRoutes::Grant(Client client, const Lease& lease) {
+  if (lease.id <= LeaseId::kNone || lease.ttl.count() <= 0) return Malformed();
+  const auto wait = std::chrono::ceil<std::chrono::seconds>(marker_.Wait());
+  if (wait.count() == 0) return Held(client, engine_.Grant(lease));
+  return http::Refusal(http::kUnavailable,
+                       "the master was restarted, and grants no lease for another " +
+                           core::FormatDuration(wait) +
+                           ", since a lock or rank from before may still be in use",
+                       absl::StrCat(kRetryField, ": ", wait.count()));
+}
+
+http::Response StoreRoutes::Held(Client client, const absl::StatusOr<Lease>& lease) {
   if (!lease.ok()) return ToRefusal(lease.status());
-  users_.Holds(client, id);
+  users_.Holds(client, lease->id);
   marker_.Trusts(client, *lease);
   return Answer(lease);
 }
 
-Response StoreRoutes::Run(std::uint64_t client, const RefreshCall& call) {
-  users_.Holds(client, call.id);
-  const absl::StatusOr<Lease> lease = engine_.Refresh(call.id);
-  if (lease.ok()) marker_.Trusts(client, *lease);
-  return Answer(lease);
-}
-
-Response StoreRoutes::Run(std::uint64_t client, const RevokeCall& call) {
-  marker_.Revoked(client, call.id);
-  return Answer(engine_.Revoke(call.id));
-}
-
-Response StoreRoutes::Run(std::uint64_t /*client*/, const TimeToLiveCall& call) {
-  return Answer(engine_.TimeToLive(call.id, call.keys));
-}
-
-Response StoreRoutes::Run(std::uint64_t client, const LeaveCall& /*call*/) {
-  users_.Left(client);
-  marker_.Left(client);
-  return Answer<core::Nothing>(core::Nothing{});
+core::Pending StoreRoutes::StartPoll(const http::Request& request, http::Respond respond) {
+  CallHeader header;
+  PollCall call;
+  std::optional<http::Response> response = Accept(request, header, call);
+  if (!response) {
+    PollAnswer answer = Gather(call);
+    if (call.wait > Duration::zero() && !HasNews(answer)) {
+      return core::Pending(
+          [poll = std::make_unique<Poll>(*this, std::move(call), std::move(respond))] {});
+    }
+    response = Answer<PollAnswer>(std::move(answer));
+  }
+  std::move(respond)(*std::move(response));
+  return {};
 }
 
 PollAnswer StoreRoutes::Gather(const PollCall& call) const {
@@ -207,4 +199,4 @@ PollAnswer StoreRoutes::Gather(const PollCall& call) const {
   return answer;
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

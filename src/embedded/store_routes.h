@@ -1,43 +1,41 @@
-// The master's side of the calls in wire.h.
+// The master's side of the calls in wire.h. The constructor lists them.
 #pragma once
 
-#include <string>
-#include <string_view>
+#include <optional>
 
-#include "absl/status/statusor.h"
 #include "embedded/lease_marker.h"
 #include "embedded/receipts.h"
 #include "embedded/users.h"
 #include "embedded/wire.h"
-#include "http/listener.h"
-#include "io/loop.h"
+#include "http/router.h"
 #include "memory/engine.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
-// It lives on the loop.
+// It lives on the loop, and answers every target under kReservedPrefix.
 class StoreRoutes {
  public:
-  StoreRoutes(core::Loop& loop, memory::Engine& engine, Users& users, LeaseMarker& marker);
-
-  // As Routes::Handle, for a target under kReservedPrefix.
-  core::Pending Handle(const Request& request, Respond respond);
+  StoreRoutes(http::Router& router, core::Loop& loop, memory::Engine& engine, Users& users,
+              LeaseMarker& marker);
 
  private:
   class Poll;
+  using Client = std::uint64_t;
 
+  // `run(client, call)` returns the response.
+  template <class Call, class Run>
+  void Add(http::Router& router, Run run);
+  // Reads a request into `header` and `call`, or returns its refusal.
   template <class Call>
-  Response Serve(const Request& request, const CallHeader& header, std::string_view body);
+  std::optional<http::Response> Accept(const http::Request& request, CallHeader& header,
+                                       Call& call);
   template <class T>
-  Response Answer(const absl::StatusOr<T>& result) const;
+  http::Response Answer(const absl::StatusOr<T>& result) const;
 
-  Response Run(std::uint64_t client, const ReadCall& call);
-  Response Run(std::uint64_t client, const CommitCall& call);
-  Response Run(std::uint64_t client, const GrantCall& call);
-  Response Run(std::uint64_t client, const RefreshCall& call);
-  Response Run(std::uint64_t client, const RevokeCall& call);
-  Response Run(std::uint64_t client, const TimeToLiveCall& call);
-  Response Run(std::uint64_t client, const LeaveCall& call);
+  http::Response Commit(const CommitCall& call);
+  http::Response Grant(Client client, const Lease& lease);
+  http::Response Held(Client client, const absl::StatusOr<Lease>& lease);
+  core::Pending StartPoll(const http::Request& request, http::Respond respond);
   PollAnswer Gather(const PollCall& call) const;
 
   core::Loop& loop_;
@@ -47,4 +45,4 @@ class StoreRoutes {
   Receipts receipts_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdlib>
@@ -18,14 +19,19 @@
 #include "base/fd.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "http/message.h"
-#include "http/socket.h"
 #include "io/text_file.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 constexpr std::size_t kMaxSecretFileBytes = std::size_t{64} << 10;
+
+absl::StatusOr<std::string> Checked(std::string token, const std::string& source) {
+  const bool fits_header = std::all_of(token.begin(), token.end(), absl::ascii_isgraph);
+  if (token.size() <= 1'024 && fits_header) return token;
+  return absl::InvalidArgumentError(
+      source + "a token is at most 1024 characters of visible ASCII, with no space or line end");
+}
 
 std::string VariableOrEmpty(const char* name) {
   const char* value = std::getenv(name);
@@ -72,7 +78,7 @@ absl::StatusOr<std::string> ReadOrMakeHomeToken(const std::string& home) {
     if (error == 0) error = PublishOnce(path, *token + "\n");
     if (stat(path.c_str(), &file) != 0) {
       return absl::NotFoundError(name +
-                                 " cannot be made: " + ErrorText(error == 0 ? errno : error));
+                                 " cannot be made: " + core::ErrorText(error == 0 ? errno : error));
     }
   }
   if (S_ISREG(file.st_mode) && (file.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
@@ -109,24 +115,16 @@ absl::StatusOr<std::string> ReadTokenFile(const char* source, const std::string&
   absl::StatusOr<std::string> token = ReadSecretFile(source, path);
   if (!token.ok()) return token;
   absl::StripAsciiWhitespace(&*token);
-  const absl::Status usable = CheckToken(*token);
-  if (!usable.ok()) return core::WithContext(usable, absl::StrCat(source, " ", core::Quote(path)));
-  return token;
+  return Checked(*token, absl::StrCat(source, " ", core::Quote(path), ": "));
 }
 
 absl::StatusOr<std::string> ChosenToken(const std::string& given) {
-  if (!given.empty()) {
-    if (absl::Status usable = CheckToken(given); !usable.ok()) return usable;
-    return given;
-  }
+  if (!given.empty()) return Checked(given, "");
   // A value that was read from a file often keeps its line end.
   std::string token = VariableOrEmpty("MUSTER_TOKEN");
   absl::StripAsciiWhitespace(&token);
-  if (absl::Status usable = CheckToken(token); !usable.ok()) {
-    return core::WithContext(usable, "MUSTER_TOKEN");
-  }
   const std::string path = VariableOrEmpty("MUSTER_TOKEN_FILE");
-  if (!token.empty() || path.empty()) return token;
+  if (!token.empty() || path.empty()) return Checked(token, "MUSTER_TOKEN: ");
   return ReadTokenFile("MUSTER_TOKEN_FILE", path);
 }
 
@@ -141,4 +139,4 @@ absl::StatusOr<std::string> HomeToken(const std::string& home) {
       "--no-auth"));
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 absl::StatusOr<std::string> FreshToken();
 
@@ -24,4 +24,4 @@ std::string HomeVariable();
 // so get the same token. It may block on a network file system. The error is Unauthenticated.
 absl::StatusOr<std::string> HomeToken(const std::string& home = HomeVariable());
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "embedded/wire.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 // Covers a client that is reconnecting, and Paddle's pause of half a second.
@@ -31,7 +31,7 @@ absl::Status Users::Admit(std::uint64_t client, std::string_view job_tag) const 
   return absl::UnavailableError("a node has just left, so it may be ending with an earlier run");
 }
 
-void Users::Saw(std::uint64_t client, const Request& request) {
+void Users::Saw(std::uint64_t client, const http::Request& request) {
   User& user = users_[client];
   user.seen = loop_.Now();
   user.node = !request.head.Field(kJobField).empty();
@@ -64,4 +64,4 @@ void Users::Sweep() {
   sweep_ = loop_.After(kSweepEvery, [this] { Sweep(); });
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

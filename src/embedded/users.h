@@ -10,11 +10,11 @@
 #include <unordered_map>
 
 #include "absl/status/status.h"
-#include "http/listener.h"
+#include "http/router.h"
 #include "io/loop.h"
 #include "memory/engine.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 // It lives on the loop.
 class Users {
@@ -31,7 +31,7 @@ class Users {
   absl::Status Admit(std::uint64_t client, std::string_view job_tag) const;
   void EndJob() { job_ended_ = true; }
 
-  void Saw(std::uint64_t client, const Request& request = {});
+  void Saw(std::uint64_t client, const http::Request& request = {});
   void Holds(std::uint64_t client, LeaseId lease) { users_[client].leases.insert(lease); }
   void Left(std::uint64_t client);
 
@@ -58,4 +58,4 @@ class Users {
   core::Pending sweep_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
-namespace muster::http {
+namespace muster::embedded {
 namespace {
 
 // The master answers at least this often, which shows that it is alive.
@@ -21,11 +21,11 @@ std::size_t Footprint(const KeyRange& range) {
 
 core::Pending WatchPoller::Add(const KeyRange& range, std::optional<Revision> after,
                                Duration timeout, core::WatchSink& sink) {
-  if (bytes_ + Footprint(range) > kMaxBodyBytes - 64) {
+  if (bytes_ + Footprint(range) > http::kMaxBodyBytes - 64) {
     return link_.loop().Soon([&sink] {
       sink.OnEnded(
           {.status = absl::ResourceExhaustedError(absl::StrCat(
-               "the keys that one connection watches may take ", kMaxBodyBytes, " bytes"))});
+               "the keys that one connection watches may take ", http::kMaxBodyBytes, " bytes"))});
     });
   }
   bytes_ += Footprint(range);
@@ -69,7 +69,7 @@ void WatchPoller::Poll() {
   for (const std::uint64_t id : ids) call.watches.push_back(watches_.at(id).position);
   const SendOptions options{.timeout = std::min(timeout, kForever - call.wait) + call.wait,
                             .epoch = any_created ? epoch_ : link_.known().epoch,
-                            .lane = Lane::kPolls};
+                            .lane = http::Lane::kPolls};
   poll_ = link_.Ask(call, options, [this, ids, any_created](core::Outcome<PollAnswer> outcome) {
     PollSoon();
     auto* answer = std::get_if<PollAnswer>(&outcome);
@@ -112,4 +112,4 @@ void WatchPoller::End(std::uint64_t id, const core::Failure& failure) {
   sink.OnEnded(failure);
 }
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -11,7 +11,7 @@
 #include "embedded/wire.h"
 #include "store/backend.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 // It lives on the link's loop, and outlives its Pendings.
 class WatchPoller {
@@ -46,4 +46,4 @@ class WatchPoller {
   core::Pending poll_;
 };
 
-}  // namespace muster::http
+}  // namespace muster::embedded

@@ -18,7 +18,7 @@
 #include "muster/watch.h"
 #include "store/backend.h"
 
-namespace muster::http {
+namespace muster::embedded {
 
 // Paddle's keys begin with a job's id, so nothing of theirs falls under it.
 inline constexpr std::string_view kReservedPrefix = "/.muster/";
@@ -117,15 +117,14 @@ struct PollCall {
   Duration wait{};
 };
 
-// For the headers, calls and answers above. Decode removes what it reads, or returns false.
-template <class T>
-void Encode(const T& message, std::string& out);
-template <class T>
-bool Decode(std::string_view& in, T& message);
+template <class Call>
+std::string RouteOf() {
+  return std::string(kRoutePrefix).append(Call::kRoute);
+}
 
-Response ToRefusal(const absl::Status& status);
+http::Response ToRefusal(const absl::Status& status);
 // A refusal's body as a line that is safe to print.
 std::string ReasonOf(std::string_view body);
 absl::Status FromRefusal(int code, std::string_view body);
 
-}  // namespace muster::http
+}  // namespace muster::embedded

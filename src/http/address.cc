@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -15,7 +15,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "base/text.h"
 
 namespace muster::http {
 namespace {
@@ -71,22 +70,11 @@ absl::StatusOr<std::vector<Address>> AddressesOf(const HostPort& where, int flag
 
 }  // namespace
 
-absl::StatusOr<HostPort> ParseHostPort(std::string_view text) {
-  if (absl::Status safe = core::CheckNoSecret(text); !safe.ok()) {
-    return core::WithContext(safe, "bad address");
-  }
-  absl::StatusOr<HostPort> where = core::ParseHostPort(text, {.lowest = 0});
-  if (where.ok()) return where;
-  return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");
-}
-
 HostPort Address::Numeric() const {
   char host[NI_MAXHOST] = "";
   char port[NI_MAXSERV] = "0";
   getnameinfo(raw(), size, host, sizeof host, port, sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
-  HostPort where{.host = host};
-  std::from_chars(port, port + std::strlen(port), where.port);
-  return where;
+  return {host, std::atoi(port)};
 }
 
 bool Address::IsLoopback() const {
@@ -108,7 +96,7 @@ bool Address::IsLocal() const {
   });
 }
 
-Address LocalEndOf(const Socket& socket) {
+Address LocalEndOf(const core::Fd& socket) {
   Address address;
   getsockname(socket.get(), address.raw(), &address.size);
   return address;
@@ -145,10 +133,11 @@ std::string OutwardAddress() {
   return best == interfaces.end() ? "127.0.0.1" : best->address.Numeric().host;
 }
 
-absl::StatusOr<Socket> Listen(const Address& address) {
+absl::StatusOr<core::Fd> Listen(const Address& address) {
   constexpr int kBacklog = 32'768;  // A whole job may connect at once. The kernel may cut it.
   constexpr int kOn = 1;
-  Socket listener(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  core::Fd listener(
+      socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int fd = listener.get();
   if (listener && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn) == 0 &&
       bind(fd, address.raw(), address.size) == 0 && listen(fd, kBacklog) == 0) {

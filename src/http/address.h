@@ -5,19 +5,15 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "http/socket.h"
+#include "base/fd.h"
 #include "io/host_port.h"
 
 namespace muster::http {
 
 using core::HostPort;
-
-// "host:port" or "[v6]:port". The port may be 0. The error quotes `text`.
-absl::StatusOr<HostPort> ParseHostPort(std::string_view text);
 
 struct Address {
   sockaddr_storage storage{};
@@ -32,7 +28,7 @@ struct Address {
   bool IsLocal() const;
 };
 
-Address LocalEndOf(const Socket& socket);
+Address LocalEndOf(const core::Fd& socket);
 
 // Never blocks: nothing unless the host is an IP address.
 std::optional<Address> ParseNumeric(const HostPort& where);
@@ -44,6 +40,6 @@ absl::StatusOr<std::vector<Address>> Resolve(const HostPort& where);
 std::string OutwardAddress();
 
 // A non-blocking listener; AlreadyExists if the port is in use.
-absl::StatusOr<Socket> Listen(const Address& address);
+absl::StatusOr<core::Fd> Listen(const Address& address);
 
 }  // namespace muster::http

@@ -59,7 +59,7 @@ struct Channel::Job {
 // One connection.
 class Channel::Line {
  public:
-  Line(Channel& channel, Socket socket)
+  Line(Channel& channel, core::Fd socket)
       : channel_(channel), stream_(channel.reactor_, std::move(socket), [this] { Changed(); }) {}
 
   void Carry(Job& job) {
@@ -145,7 +145,7 @@ void Channel::Begin(Job& job) {
     idle_.pop_back();
     return job.line->Carry(job);
   }
-  job.dial = Dial(reactor_, server_, [this, &job](absl::StatusOr<Socket> socket) {
+  job.dial = Dial(reactor_, server_, [this, &job](absl::StatusOr<core::Fd> socket) {
     if (!socket.ok()) return job.Finish(socket.status());
     job.line = std::make_unique<Line>(*this, *std::move(socket));
     job.line->Carry(job);

@@ -24,13 +24,13 @@ constexpr Duration kAskEvery{500};
 constexpr Duration kPatiencePerAddress{1'500};
 
 // These two return 0 or an errno.
-int StartConnecting(Socket& into, const Address& address) {
-  into = Socket(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+int StartConnecting(core::Fd& into, const Address& address) {
+  into = core::Fd(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (into && connect(into.get(), address.raw(), address.size) == 0) return 0;
   return errno == EINPROGRESS ? 0 : errno;
 }
 
-int FinishConnecting(const Socket& writable, const Address& address) {
+int FinishConnecting(const core::Fd& writable, const Address& address) {
   int error = 0;
   socklen_t size = sizeof error;
   getsockopt(writable.get(), SOL_SOCKET, SO_ERROR, &error, &size);
@@ -42,9 +42,14 @@ int FinishConnecting(const Socket& writable, const Address& address) {
   return ECONNREFUSED;
 }
 
+core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done) {
+  return core::RunAside(
+      "muster-resolve", [where] { return Resolve(where); }, std::move(done));
+}
+
 class Dialer : public std::enable_shared_from_this<Dialer> {
  public:
-  Dialer(Reactor& reactor, Done<Socket> done) : reactor_(reactor), done_(std::move(done)) {}
+  Dialer(Reactor& reactor, Done<core::Fd> done) : reactor_(reactor), done_(std::move(done)) {}
 
   void Start(const HostPort& where) {
     core::Loop& loop = reactor_.loop();
@@ -86,24 +91,24 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
     Finish(absl::UnavailableError(core::ErrorText(error)));
   }
 
-  void Finish(absl::StatusOr<Socket> result) {
+  void Finish(absl::StatusOr<core::Fd> result) {
     step_.Cancel();
     timer_.Cancel();
     std::exchange(done_, nullptr)(std::move(result));
   }
 
   Reactor& reactor_;
-  Done<Socket> done_;
+  Done<core::Fd> done_;
   std::vector<Address> addresses_;
   std::size_t tried_ = 0;
-  Socket socket_;
+  core::Fd socket_;
   core::Pending step_;
   core::Pending timer_;
 };
 
 }  // namespace
 
-core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done) {
+core::Pending Dial(Reactor& reactor, const HostPort& where, Done<core::Fd> done) {
   auto dialer = std::make_shared<Dialer>(reactor, std::move(done));
   dialer->Start(where);
   return core::Pending([dialer = std::move(dialer)] {});
@@ -111,15 +116,10 @@ core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done) {
 
 bool Answers(const Address& local) {
   constexpr int kPatienceMillis = 500;
-  Socket probe;
+  core::Fd probe;
   if (StartConnecting(probe, local) != 0) return false;
   pollfd wanted{.fd = probe.get(), .events = POLLOUT, .revents = 0};
   return poll(&wanted, 1, kPatienceMillis) == 1 && FinishConnecting(probe, local) == 0;
-}
-
-core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done) {
-  return core::RunAside(
-      "muster-resolve", [where] { return Resolve(where); }, std::move(done));
 }
 
 absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,

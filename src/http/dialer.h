@@ -3,21 +3,15 @@
 
 #include "http/address.h"
 #include "http/reactor.h"
-#include "http/socket.h"
-#include "io/loop.h"
-#include "muster/call.h"
 
 namespace muster::http {
 
 // Resolves the name afresh, since a restarted master may have moved, and tries each of its
 // addresses. It has no deadline of its own. On the loop.
-core::Pending Dial(Reactor& reactor, const HostPort& where, Done<Socket> done);
+core::Pending Dial(Reactor& reactor, const HostPort& where, Done<core::Fd> done);
 
 // Whether something accepts a connection at an address of this machine. It blocks, but briefly.
 bool Answers(const Address& local);
-
-// As Resolve, by core::RunAside.
-core::Pending ResolveAside(const HostPort& where, Done<std::vector<Address>> done);
 
 // As Resolve, but it ends at the deadline (Unavailable) or at a stop.
 absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,

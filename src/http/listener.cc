@@ -56,7 +56,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
  public:
   using Place = std::list<std::shared_ptr<Caller>>::iterator;
 
-  Caller(Listener& listener, Socket socket, Place place)
+  Caller(Listener& listener, core::Fd socket, Place place)
       : listener_(listener),
         place_(place),
         stream_(listener.reactor_, std::move(socket), [this] { Advance(); }) {
@@ -79,7 +79,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     entered_ = loop().Now();
     if (phase == Phase::kBody) return;  // One deadline covers the whole request.
     if (phase == Phase::kHandling || phase == Phase::kClosed) return deadline_.Cancel();
-    deadline_ = loop().After(phase == Phase::kLingering ? kLinger : listener_.timeout_,
+    deadline_ = loop().After(phase == Phase::kLingering ? kLinger : listener_.options_.timeout,
                              [this] { Expire(); });
   }
 
@@ -88,8 +88,8 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     if (phase_ > Phase::kBody || (phase_ == Phase::kIdle && served_)) {
       Enter(Phase::kClosed);
     } else {
-      Refuse(Refusal(kRequestTimeout,
-                     "no whole request came within " + core::FormatDuration(listener_.timeout_)));
+      Refuse(Refusal(kRequestTimeout, "no whole request came within " +
+                                          core::FormatDuration(listener_.options_.timeout)));
     }
     Advance();
   }
@@ -157,7 +157,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     with_body_ = request_.method() != "HEAD";
     last_ = request_.head.third != "HTTP/1.1" || Says(request_.head, "connection", "close");
     std::optional<Response> refusal = CheckFraming(request_.head);
-    if (!refusal) refusal = listener_.routes_.Screen(request_);
+    if (!refusal && listener_.options_.screen) refusal = listener_.options_.screen(request_);
     if (refusal) return Refuse(*refusal);
     if (Says(request_.head, "expect", "100-continue") && request_.head.third == "HTTP/1.1") {
       stream_.Write("HTTP/1.1 100 Continue\r\n\r\n");
@@ -170,7 +170,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     request_.body = stream_.Take(request_.head.body_bytes);
     served_ = true;
     Enter(Phase::kHandling);
-    work_ = listener_.routes_.Handle(std::exchange(request_, {}), [this](const Response& response) {
+    work_ = listener_.router_.Handle(std::exchange(request_, {}), [this](const Response& response) {
       work_.Cancel();
       Reply(response);
       Advance();
@@ -202,11 +202,11 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
   core::Pending work_;
 };
 
-Listener::Listener(Reactor& reactor, Socket socket, Routes& routes, Duration timeout)
+Listener::Listener(Reactor& reactor, core::Fd socket, const Router& router, ListenerOptions options)
     : reactor_(reactor),
       socket_(std::move(socket)),
-      routes_(routes),
-      timeout_(timeout),
+      router_(router),
+      options_(std::move(options)),
       max_callers_(MaxCallers()) {
   Listen();
 }
@@ -221,7 +221,7 @@ void Listener::Accept() {
   // Only for the first is it known that somebody is waiting.
   if (callers_.size() >= max_callers_) return MakeRoom();
   for (int i = 0; i < kAcceptsPerTurn && callers_.size() < max_callers_; ++i) {
-    Socket accepted(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    core::Fd accepted(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!accepted) {
       if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) MakeRoom();
       return;

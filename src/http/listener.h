@@ -5,42 +5,25 @@
 #include <list>
 #include <memory>
 #include <optional>
-#include <string>
 
-#include "absl/functional/any_invocable.h"
+#include "base/fd.h"
 #include "base/log.h"
-#include "http/message.h"
 #include "http/reactor.h"
-#include "http/socket.h"
-#include "io/loop.h"
+#include "http/router.h"
 
 namespace muster::http {
 
-struct Request {
-  Head head{};
-  std::string body{};
-  std::weak_ptr<const void> connection{};  // It expires when the connection closes.
-
-  const std::string& method() const { return head.first; }
-  const std::string& target() const { return head.second; }
-};
-
-// Calling it may cancel the request's Pending.
-using Respond = absl::AnyInvocable<void(Response) &&>;
-
-class Routes {
- public:
-  virtual ~Routes() = default;
-  // May refuse a request before its body is read.
-  virtual std::optional<Response> Screen(const Request& request) = 0;
-  // Responds, at once or later. The Pending is cancelled if the client goes away.
-  virtual core::Pending Handle(Request request, Respond respond) = 0;
+struct ListenerOptions {
+  // How long a connection may stay idle, take to send a request, or leave a reply unread.
+  Duration timeout{30'000};
+  // If set, it may refuse a request before the body is read.
+  std::function<std::optional<Response>(const Request&)> screen{};
 };
 
 // It lives on the reactor's loop.
 class Listener {
  public:
-  Listener(Reactor& reactor, Socket socket, Routes& routes, Duration timeout);
+  Listener(Reactor& reactor, core::Fd socket, const Router& router, ListenerOptions options);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -53,9 +36,9 @@ class Listener {
   void MakeRoom();
 
   Reactor& reactor_;
-  Socket socket_;
-  Routes& routes_;
-  Duration timeout_;
+  core::Fd socket_;
+  const Router& router_;
+  ListenerOptions options_;
   std::size_t max_callers_;
   std::list<std::shared_ptr<Caller>> callers_;  // The longest unserved comes first.
   core::LogThrottle full_log_;

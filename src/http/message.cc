@@ -29,35 +29,6 @@ bool HasControl(std::string_view text) {
                      [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
 }
 
-bool IsVisible(std::string_view text) {
-  return std::all_of(text.begin(), text.end(), [](char c) { return absl::ascii_isgraph(c); });
-}
-
-const char* Reason(int code) {
-  constexpr std::pair<int, const char*> kReasons[] = {
-      {kOk, "OK"},
-      {kBadRequest, "Bad Request"},
-      {kUnauthorized, "Unauthorized"},
-      {kForbidden, "Forbidden"},
-      {kNotFound, "Not Found"},
-      {kMethodNotAllowed, "Method Not Allowed"},
-      {kRequestTimeout, "Request Timeout"},
-      {kConflict, "Conflict"},
-      {kGone, "Gone"},
-      {kLengthRequired, "Length Required"},
-      {kPreconditionFailed, "Precondition Failed"},
-      {kContentTooLarge, "Content Too Large"},
-      {kPreconditionRequired, "Precondition Required"},
-      {kHeadTooLarge, "Request Header Fields Too Large"},
-      {kUnavailable, "Service Unavailable"},
-      {kVersionNotSupported, "HTTP Version Not Supported"},
-      {kInsufficientStorage, "Insufficient Storage"}};
-  for (const auto& [known, reason] : kReasons) {
-    if (known == code) return reason;
-  }
-  return "Error";
-}
-
 }  // namespace
 
 std::string_view Head::Field(std::string_view name) const {
@@ -93,7 +64,8 @@ absl::StatusOr<Head> ParseHead(std::string_view text) {
   while (!(line = CutLine(text)).empty()) {
     const bool well_formed = line.find(':') != std::string_view::npos && !HasControl(line);
     std::string name = absl::AsciiStrToLower(core::ToAbsl(Cut(line, ':')));
-    if (!well_formed || name.empty() || !IsVisible(name)) {
+    if (!well_formed || name.empty() ||
+        !std::all_of(name.begin(), name.end(), absl::ascii_isgraph)) {
       return absl::InvalidArgumentError("a header is not \"Name: value\"");
     }
     const std::string_view value = core::ToStd(absl::StripAsciiWhitespace(core::ToAbsl(line)));
@@ -110,20 +82,17 @@ absl::StatusOr<Head> ParseHead(std::string_view text) {
   return head;
 }
 
-Response Refusal(int code, const std::string& why) { return {.code = code, .body = why + "\n"}; }
+Response Refusal(int code, const std::string& why, const std::string& field) {
+  return {.code = code, .body = why + "\n", .fields = field.empty() ? "" : field + "\r\n"};
+}
 
+// Clients ignore the phrase after the code. A refusal's body gives the reason.
 std::string Format(const Response& response, bool close, bool with_body) {
-  return absl::StrCat("HTTP/1.1 ", response.code, " ", Reason(response.code),
+  return absl::StrCat("HTTP/1.1 ", response.code, response.code == kOk ? " OK" : " Error",
                       "\r\nServer: muster\r\nContent-Type: ", response.type,
                       "\r\nContent-Length: ", response.body.size(), "\r\n", response.fields,
                       close ? "Connection: close\r\n\r\n" : "\r\n",
                       with_body ? absl::string_view(response.body) : "");
-}
-
-absl::Status CheckToken(std::string_view token) {
-  if (token.size() <= 1'024 && IsVisible(token)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "a token is at most 1024 characters of visible ASCII, with no space or line end");
 }
 
 }  // namespace muster::http

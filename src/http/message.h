@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace muster::http {
@@ -64,11 +63,8 @@ struct Response {
   std::string fields{};  // More header lines, each with its line end.
 };
 
-// A line of text for a person.
-Response Refusal(int code, const std::string& why);
+// A line of text for a person. `field` is one more header line, without its end.
+Response Refusal(int code, const std::string& why, const std::string& field = "");
 std::string Format(const Response& response, bool close, bool with_body);
-
-// Refuses a token that could not stand in a header. The error does not show it.
-absl::Status CheckToken(std::string_view token);
 
 }  // namespace muster::http

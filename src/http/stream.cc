@@ -7,9 +7,11 @@
 #include <cerrno>
 #include <utility>
 
+#include "base/status.h"
+
 namespace muster::http {
 
-Stream::Stream(Reactor& reactor, Socket socket, std::function<void()> changed)
+Stream::Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed)
     : reactor_(reactor), socket_(std::move(socket)), changed_(std::move(changed)) {
   constexpr int kOn = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
@@ -28,7 +30,7 @@ std::string Stream::Take(std::size_t bytes) {
 }
 
 std::string Stream::why_ended() const {
-  return error_ == 0 ? "the connection was closed" : ErrorText(error_);
+  return error_ == 0 ? "the connection was closed" : core::ErrorText(error_);
 }
 
 void Stream::Receive() {

@@ -5,16 +5,15 @@
 #include <functional>
 #include <string>
 
+#include "base/fd.h"
 #include "http/reactor.h"
-#include "http/socket.h"
-#include "io/loop.h"
 
 namespace muster::http {
 
 class Stream {
  public:
   // `changed` runs when input came or ended, or when waiting output moved. It may destroy this.
-  Stream(Reactor& reactor, Socket socket, std::function<void()> changed);
+  Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
@@ -36,7 +35,7 @@ class Stream {
   void Tell() const;
 
   Reactor& reactor_;
-  Socket socket_;
+  core::Fd socket_;
   std::function<void()> changed_;
   std::string input_;
   std::string output_;

@@ -44,7 +44,7 @@ std::string AddressTowards(const std::string& store_url, const std::stop_token& 
   const std::size_t scheme = store_url.find("://");
   std::string first = store_url.substr(scheme == std::string::npos ? 0 : scheme + 3);
   first = first.substr(0, first.find_first_of(",/"));
-  const absl::StatusOr<http::HostPort> where = http::ParseHostPort(WithPort(first, "2379"));
+  const absl::StatusOr<http::HostPort> where = core::ParseHostPort(WithPort(first, "2379"));
   if (!where.ok()) return http::OutwardAddress();
   const auto found = http::ResolveBy(*where, Clock::now() + kStoreLookupLimit, stop);
   if (found.ok() && !found->front().IsLoopback() && !found->front().IsWildcard()) {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <optional>
 
+#include "embedded/codec.h"
 #include "embedded/paddle_routes.h"
 #include "embedded/store_routes.h"
-#include "embedded/wire.h"
 #include "http/message.h"
 #include "io/loop.h"
 #include "target.h"
@@ -13,6 +13,7 @@
 namespace muster::fuzz {
 namespace {
 
+using namespace embedded;
 using namespace http;
 
 bool HttpHead(std::string_view input) {
@@ -46,7 +47,7 @@ std::string Encoded(const Messages&... messages) {
 
 // Whether all of `bytes` is one such message, which then survives being written and read.
 template <class Message>
-bool Is(std::string_view bytes) {
+bool IsWhole(std::string_view bytes) {
   Message message;
   if (!Decode(bytes, message) || !bytes.empty()) return false;
   const std::string written = Encoded(message);
@@ -63,7 +64,7 @@ struct Route {
 };
 
 template <class Call>
-constexpr Route kRouteOf = {Call::kRoute, Is<Call>, Is<typename Call::Answer>};
+constexpr Route kRouteOf = {Call::kRoute, IsWhole<Call>, IsWhole<typename Call::Answer>};
 
 constexpr std::array kRoutes = {kRouteOf<ReadCall>,       kRouteOf<CommitCall>, kRouteOf<GrantCall>,
                                 kRouteOf<RefreshCall>,    kRouteOf<RevokeCall>, kRouteOf<LeaveCall>,
@@ -83,15 +84,16 @@ class Server {
   explicit Server(core::Loop& loop)
       : engine_(loop, {.history_bytes = 1 << 10, .max_bytes = 1 << 12}),
         users_(loop, engine_, ""),
-        store_(loop, engine_, users_),
-        paddle_(loop, engine_) {}
+        marker_(loop, *ParseNumeric({"127.0.0.1", 0})),
+        store_(router_, loop, engine_, users_, marker_),
+        paddle_(router_, loop, engine_, users_) {}
 
   void Call(const Route& route, std::string_view body) {
     const bool valid = route.is_call(body);
     const Request request{.head = {"POST", std::string(kRoutePrefix).append(route.name)},
                           .body = Encoded(CallHeader{.client = 1}).append(body)};
     ++unanswered;
-    calls_.push_back(store_.Handle(request, [this, &route, valid](const Response& response) {
+    calls_.push_back(router_.Handle(request, [this, &route, valid](const Response& response) {
       --unanswered;
       refused |= response.code != kOk;
       MUSTER_PROPERTY(valid || response.code == kBadRequest);
@@ -107,17 +109,21 @@ class Server {
 
   void CallPaddle(const char* method, std::string_view body) {
     const std::string key = "/" + std::string(TakePiece(body));
-    const Response response = paddle_.Handle({.head = {method, key}, .body = std::string(body)});
-    refused |= response.code != kOk;
-    MUSTER_PROPERTY(response.code != kOk || IsPrintable(response.body));
+    const Request request{.head = {method, key}, .body = std::string(body)};
+    calls_.push_back(router_.Handle(request, [this](const Response& response) {
+      refused |= response.code != kOk;
+      MUSTER_PROPERTY(response.code != kOk || IsPrintable(response.body));
+    }));
   }
 
   int unanswered = 0;
   bool refused = false;
 
  private:
+  Router router_;
   memory::Engine engine_;
   Users users_;
+  LeaseMarker marker_;
   StoreRoutes store_;
   PaddleRoutes paddle_;
   std::vector<core::Pending> calls_;

@@ -166,7 +166,8 @@ TEST(Sync, ANodeOfAnotherMachineRetriesUntilItsJobsMasterIsThere) {
   const Port port;
   std::optional<HttpStoreServer> server =
       HttpStoreServer::Start({.listen = port.address(), .job = "first"}).value();
-  const Store remote = http::MakeHttpStore({"127.0.0.1", port.number()}, "", {}, "next").value();
+  const Store remote =
+      embedded::MakeHttpStore({"127.0.0.1", port.number()}, "", "", {}, "next").value();
   auto put = std::async(std::launch::async, [&] { return remote.Put("k", "v").status(); });
   EXPECT_TRUE(Eventually([&] { return remote.state().detail.find("first") != std::string::npos; }));
   EXPECT_TRUE(server->Drain(kPatient).ok());

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "embedded/codec.h"
 #include "embedded/paddle_routes.h"
-#include "embedded/wire.h"
 #include "muster/connect.h"
 #include "muster/http_server.h"
 #include "muster/session.h"
@@ -54,9 +54,15 @@ TEST(PaddleRoutes, KeepRawKeysAndValuesInTheOrderOfFirstInsertion) {
 TEST(PaddleRoutes, DropAllOfAJobsEntriesOnceOneIsOld) {
   const auto loop = core::Loop::CreateManual(1);
   memory::Engine engine(*loop, {});
-  http::PaddleRoutes routes(*loop, engine);
+  std::optional<embedded::Users> users;
+  loop->Run([&] { users.emplace(*loop, engine, ""); });
+  http::Router router;
+  embedded::PaddleRoutes routes(router, *loop, engine, *users);
   const auto ask = [&](const char* method, const char* target) {
-    return routes.Handle({.head = {.first = method, .second = target}}).code;
+    int code = 0;
+    router.Handle({.head = {method, target}}, [&](const auto& reply) { code = reply.code; })
+        .Cancel();
+    return code;
   };
   for (const char* key : {"/j/info/a/-1", "/live/info/a/-1", "/j/note"}) ask("PUT", key);
   loop->Advance(4min);
@@ -65,6 +71,7 @@ TEST(PaddleRoutes, DropAllOfAJobsEntriesOnceOneIsOld) {
   loop->Advance(1min);
   EXPECT_EQ(ask("GET", "/j/info"), 404);
   for (const char* key : {"/live/info", "/j/note", "/healthy"}) EXPECT_EQ(ask("GET", key), 200);
+  loop->Run([&] { users.reset(); });
 }
 
 TEST(FrozenMaster, GivesALeaseOneMoreChance) {
@@ -145,7 +152,7 @@ TEST(Server, BadRequestsGetClearRefusals) {
       {put + "Content-Length: 2097153\r\n\r\n" + std::string(2097153, 'x'), "413", "2097152"},
       {put + "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n", "411", "Content-Length"},
       {put + "X: " + std::string(20'000, 'x'), "431", "16384"},
-      {"PATCH /k HTTP/1.0\r\n\r\n", "405", "use GET"},
+      {"PATCH /k HTTP/1.0\r\n\r\n", "405", "use DELETE, GET, POST, PUT"},
       {"POST /.muster/v2/read HTTP/1.0\r\n\r\n", "404", "version 1"},
       {"POST /.muster/v1/read HTTP/1.0\r\nContent-Length: 1\r\n\r\n[", "400", "not a call"}};
   for (const auto& [request, code, why] : cases) {
@@ -161,17 +168,17 @@ TEST(Server, DamagedCallsAreAnsweredOrRefused) {
   const HttpStoreServer server = Serve();
   const auto encoded = [](const auto& call) {
     std::string body;
-    http::Encode(http::CallHeader{.client = 1}, body);
-    http::Encode(call, body);
+    embedded::Encode(embedded::CallHeader{.client = 1}, body);
+    embedded::Encode(call, body);
     return std::pair("POST /.muster/v1/" + std::string(call.kRoute), body);
   };
   const Txn txn{.when = {Condition::Absent("a")},
                 .then = {Op::Put("a", "b"), Op::Read(KeyRange::Between("a", "c"))},
                 .otherwise = {Op::Delete(KeyRange::Prefix("a"))}};
   std::mt19937 random(1);
-  for (const auto& [route, whole] :
-       {encoded(http::CommitCall{.txn = txn, .write = 5}),
-        encoded(http::ReadCall{KeyRange::From("")}), encoded(http::GrantCall{{LeaseId{3}, 5s}})}) {
+  for (const auto& [route, whole] : {encoded(embedded::CommitCall{.txn = txn, .write = 5}),
+                                     encoded(embedded::ReadCall{KeyRange::From("")}),
+                                     encoded(embedded::GrantCall{{LeaseId{3}, 5s}})}) {
     ASSERT_THAT(Ask(server.url(), route, whole), StartsWith("200 "));
     for (std::size_t size = 0; size < whole.size(); ++size) {
       EXPECT_THAT(Ask(server.url(), route, whole.substr(0, size)), StartsWith("400 "));
@@ -232,7 +239,7 @@ TEST(Server, ListensOnlyWhereItIsTold) {
 TEST(Server, RequestsThatAreNoClientsWorkDoNotKeepItAlive) {
   const HttpStoreServer server = Serve({.job = "j"});
   std::string header;
-  http::Encode(http::CallHeader{.client = 1}, header);
+  embedded::Encode(embedded::CallHeader{.client = 1}, header);
   const RawClient kept(server.url());
   kept.Send("GET /healthy HTTP/1.1\r\n\r\n");
   for (const char* request :

@@ -48,7 +48,7 @@ TEST(HomeToken, AllWhoRaceToMakeItGetTheSame) {
     for (int i = 0; i < kRacers; ++i) {
       racers.push_back(std::async(std::launch::async, [&] {
         start.arrive_and_wait();
-        return http::HomeToken(home.path()).value();
+        return embedded::HomeToken(home.path()).value();
       }));
     }
     for (auto& racer : racers) {
@@ -66,14 +66,14 @@ TEST(HomeToken, AllWhoRaceToMakeItGetTheSame) {
 
 TEST(HomeToken, AFileThatOthersCanReadOrThatIsDamagedIsRefusedAndNotShown) {
   const TempDir home;
-  const std::string token = http::HomeToken(home.path()).value();
+  const std::string token = embedded::HomeToken(home.path()).value();
   ASSERT_EQ(chmod((home / kTokenFile).c_str(), 0640), 0);
-  EXPECT_THAT(http::HomeToken(home.path()).status().ToString(),
+  EXPECT_THAT(embedded::HomeToken(home.path()).status().ToString(),
               AllOf(HasSubstr("UNAUTHENTICATED"), HasSubstr("chmod 600"), Not(HasSubstr(token))));
   ASSERT_EQ(chmod((home / kTokenFile).c_str(), 0600), 0);
-  EXPECT_EQ(http::HomeToken(home.path()).value(), token);
+  EXPECT_EQ(embedded::HomeToken(home.path()).value(), token);
   home.Write(kTokenFile, "");
-  EXPECT_THAT(http::HomeToken(home.path()).status().ToString(), HasSubstr("is empty"));
+  EXPECT_THAT(embedded::HomeToken(home.path()).status().ToString(), HasSubstr("is empty"));
 }
 
 TEST(HomeToken, IsLeftAloneOnLoopback) {
@@ -131,7 +131,7 @@ TEST(BeyondLoopback, NodesThatShareAHomeSetNothingAndOthersAreRefusedAtOnce) {
   const Words run = Concat(Concat({"run"}, job), {MUSTER_CLI_PATH, "jobs", "--master", kOutward});
   Process host(MusterArgv(run), AtHome(shared));
   ASSERT_TRUE(host.WaitForErr("hosting the master")) << host.err();
-  const std::string token = http::HomeToken(shared.path()).value();
+  const std::string token = embedded::HomeToken(shared.path()).value();
   const ProcessOptions wrong{.env = {{"HOME", shared.path()}, {"MUSTER_TOKEN", "hunter2"}}};
   const ProcessOptions homeless{.env = {{"HOME", other / "absent"}}};
   for (const ProcessOptions& stranger : {AtHome(other), wrong, homeless}) {

@@ -8,7 +8,7 @@
 
 #include "cap.h"
 #include "cli/muster_command.h"
-#include "embedded/wire.h"
+#include "embedded/codec.h"
 #include "http/raw_client.h"
 #include "launch/config/settings.h"
 #include "muster/errors.h"
@@ -248,8 +248,8 @@ TEST(HttpLimits, WatchesInAPoll) {
   const Cap cap(128);
   const auto poll = [&](std::size_t watches) {
     std::string body;
-    http::Encode(http::CallHeader{}, body);
-    http::Encode(http::PollCall{std::vector<http::WatchPosition>(watches)}, body);
+    embedded::Encode(embedded::CallHeader{}, body);
+    embedded::Encode(embedded::PollCall{std::vector<embedded::WatchPosition>(watches)}, body);
     return Ask(server.url(), "POST /.muster/v1/poll", body).substr(0, 3);
   };
   EXPECT_EQ(poll(65'536), "200");
@@ -303,8 +303,8 @@ TEST(HttpLimits, AReplyIsRefusedByItsHead) {
 TEST(HttpReplies, ThatDoNotFitTheRequestAreErrors) {
   const auto reply = [](const auto& answer) {
     std::string body;
-    http::Encode(http::AnswerHeader{.epoch = 1}, body);
-    http::Encode(answer, body);
+    embedded::Encode(embedded::AnswerHeader{.epoch = 1}, body);
+    embedded::Encode(answer, body);
     return ReplyHead(body.size()) + body;
   };
   EXPECT_THAT(CannedServer(reply(TxnResult{.succeeded = true})).Connect().Put("k", "v"),
