@@ -13,17 +13,12 @@
 
 namespace muster::cli {
 
-struct Option {
-  std::string name{};   // "last-call" is typed as --last-call or --last_call.
-  std::string value{};  // What the help calls its value, such as "D". Empty for a flag.
-  std::string help{};
-  bool required = false;
-};
+using core::Option;
 
 struct Command {
   std::string name{};
   std::string summary{};                 // One line, without a full stop.
-  std::vector<std::string> arguments{};  // Positional and required, such as "KEY".
+  std::vector<std::string> arguments{};  // Positional, such as "KEY", or "[KEY]" if optional.
   std::vector<Option> options{};
   bool takes_program = false;  // Needs "-- CMD..." at the end.
   std::string details{};       // Paragraphs for the command's own help.
@@ -42,5 +37,11 @@ struct Registered {
 
 // The options that every command takes.
 std::vector<Option> SharedOptions();
+
+std::string GeneralHelp();
+std::string CommandHelp(const Command& command);
+
+// Runs the command that `words` ask for. They leave out the program's name.
+absl::StatusOr<int> Dispatch(std::vector<std::string> words);
 
 }  // namespace muster::cli

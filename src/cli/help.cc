@@ -1,19 +1,18 @@
-#include "cli/help.h"
-
-#include "cli/output.h"
+#include "cli/command.h"
 
 namespace muster::cli {
 namespace {
 
 std::string Spelling(const Option& option) {
-  return "--" + option.name + (option.value.empty() ? "" : " " + option.value);
+  return "--" + option.name + (option.is_switch() ? "" : " " + option.value);
 }
 
 std::string OptionSection(const std::string& title, const std::vector<Option>& options) {
   if (options.empty()) return "";
   std::vector<Row> rows;
-  rows.reserve(options.size());
-  for (const Option& option : options) rows.push_back({"", Spelling(option), option.help});
+  for (const Option& option : options) {
+    if (!option.help.empty()) rows.push_back({"", Spelling(option), option.help});
+  }
   return "\n" + title + ":\n" + FormatTable(rows);
 }
 
@@ -23,10 +22,9 @@ std::string SharedSection() {
 
 }  // namespace
 
-std::string GeneralHelp(const std::vector<Command>& commands) {
+std::string GeneralHelp() {
   std::vector<Row> rows;
-  rows.reserve(commands.size());
-  for (const Command& command : commands) rows.push_back({"", command.name, command.summary});
+  for (const auto& [name, command] : Commands()) rows.push_back({"", name, command.summary});
   return "muster gets the nodes of a job to find each other, agree on ranks and survive failures.\n"
          "\nUsage: muster COMMAND [ARGUMENT...] [OPTION...]\n"
          "       muster COMMAND --help\n"

@@ -21,11 +21,12 @@ void RaiseDescriptorLimit() {
 }
 
 void ShowJoinCommand(const JobStore& job_store, std::string_view command,
-                     const Arguments& arguments, bool token_is_in_home) {
+                     const core::Arguments& arguments, bool token_is_in_home) {
   std::vector<std::string> argv = {program_invocation_name, std::string(command), "--master",
                                    job_store.url()};
   std::string own;
-  for (const auto& [name, value] : arguments.values) {
+  for (const auto& [name, given] : arguments.values) {
+    const std::string& value = given.text;
     if (name == "name" || name == "value" || name == "node-rank" || name == "host") {
       own += (own.empty() ? ", each with its own --" : ", --") + name;
     } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false") {

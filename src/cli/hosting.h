@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "cli/arguments.h"
+#include "base/arguments.h"
 #include "muster/connect.h"
 
 namespace muster::cli {
@@ -14,6 +14,6 @@ void RaiseDescriptorLimit();
 // Writes to stderr, and not to the log, how to start `command` on the other nodes. It says
 // where the token is, and does not show it.
 void ShowJoinCommand(const JobStore& job_store, std::string_view command,
-                     const Arguments& arguments, bool token_is_in_home);
+                     const core::Arguments& arguments, bool token_is_in_home);
 
 }  // namespace muster::cli

@@ -14,6 +14,7 @@
 #include "cli/hosting.h"
 #include "cli/output.h"
 #include "cli/secrets.h"
+#include "cli/signals.h"
 #include "connect/url.h"
 #include "embedded/token.h"
 #include "muster/connect.h"
@@ -89,7 +90,7 @@ std::string JobFor(const Arguments& arguments, const std::optional<std::string>&
 
 }  // namespace
 
-absl::StatusOr<Invocation> Invocation::Create(Arguments arguments, std::stop_token stop) {
+absl::StatusOr<Invocation> Invocation::Create(Arguments arguments) {
   if (arguments.Find("master") && arguments.Find("endpoints")) {
     return absl::InvalidArgumentError("give --master or --endpoints, not both");
   }
@@ -105,7 +106,7 @@ absl::StatusOr<Invocation> Invocation::Create(Arguments arguments, std::stop_tok
 
   Invocation invocation;
   invocation.arguments_ = std::move(arguments);
-  invocation.call_ = {.timeout = *timeout, .stop = std::move(stop)};
+  invocation.call_ = {.timeout = *timeout, .stop = StopToken()};
   if (*limit) invocation.max_request_bytes_ = **limit;
   return invocation;
 }

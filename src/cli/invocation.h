@@ -2,26 +2,27 @@
 
 #include <cstddef>
 #include <optional>
-#include <stop_token>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "cli/arguments.h"
+#include "base/arguments.h"
 #include "muster/connect.h"
 #include "muster/etcd_client.h"
 #include "muster/store.h"
 
 namespace muster::cli {
 
+using core::Arguments;
+
 // What a command works with: its arguments, and what the shared options come to.
 class Invocation {
  public:
   // Checks the shared options and applies --log-level.
-  static absl::StatusOr<Invocation> Create(Arguments arguments, std::stop_token stop);
+  static absl::StatusOr<Invocation> Create(Arguments arguments);
 
   const Arguments& arguments() const { return arguments_; }
-  // --timeout if it was given, and a token that a signal stops. See StopOnSignal.
+  // --timeout if it was given, and a token that a signal stops. See StopOnSignals.
   const CallOptions& call() const { return call_; }
   void ForgetTimeout() { call_.timeout.reset(); }
   std::size_t max_request_bytes() const { return max_request_bytes_; }

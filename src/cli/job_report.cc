@@ -58,20 +58,20 @@ Json StatusJson(const JobStatus& status) {
     Json item = Json::Object();
     item.Set("name", peer.name).Set("rank", peer.rank);
     item.Set("alive", peer.alive).Set("finished", peer.finished);
-    peers.Append(std::move(item));
+    peers.Append(item);
   }
   Json events = Json::Array();
   for (const JobEvent& event : status.events) {
     Json item = Json::Object();
     item.Set("time", FormatTime(event.time)).Set("generation", event.generation);
     item.Set("kind", event.kind).Set("peer", event.peer).Set("message", event.message);
-    events.Append(std::move(item));
+    events.Append(item);
   }
   Json json = Json::Object();
   json.Set("job", status.job).Set("state", ToString(status.state));
   json.Set("generation", status.generation).Set("restarts", status.restarts);
-  json.Set("peers", std::move(peers)).Set("waiting", status.waiting);
-  json.Set("events", std::move(events)).Set("message", status.message);
+  json.Set("peers", peers).Set("waiting", status.waiting);
+  json.Set("events", events).Set("message", status.message);
   json.Set("max_restarts", status.max_restarts);
   json.Set("min_nodes", status.min_peers).Set("max_nodes", status.max_peers);
   if (status.first_failure) json.Set("first_failure", FailureJson(*status.first_failure));

@@ -10,7 +10,7 @@
 namespace muster::cli {
 namespace {
 
-using Tree = nlohmann::ordered_json;
+using Tree = nlohmann::json;
 
 bool IsUtf8(std::string_view bytes) {
   const auto ascii = [](unsigned char byte) { return byte < 0x80; };
@@ -22,57 +22,33 @@ bool IsUtf8(std::string_view bytes) {
   }
 }
 
+std::string Dump(const Tree& tree) {
+  // ASCII, because some readers end a line at U+2028 and some terminals obey U+009B.
+  return tree.dump(-1, ' ', /*ensure_ascii=*/true, Tree::error_handler_t::replace);
+}
+
 }  // namespace
 
-struct Json::Value {
-  Tree tree;
-};
-
-Json::Json(std::unique_ptr<Value> value) : value_(std::move(value)) {}
-Json::Json(Json&& other) noexcept = default;
-Json& Json::operator=(Json&& other) noexcept = default;
-Json::~Json() = default;
-
-Json Json::Object() { return Json(std::make_unique<Value>(Value{Tree::object()})); }
-Json Json::Array() { return Json(std::make_unique<Value>(Value{Tree::array()})); }
-
 Json& Json::Set(const std::string& name, std::string_view bytes) {
-  value_->tree[name] = bytes;
-  if (!IsUtf8(bytes)) value_->tree[name + "_base64"] = absl::Base64Escape(core::ToAbsl(bytes));
-  return *this;
+  Set(name, Json(Dump(bytes)));
+  return IsUtf8(bytes) ? *this : Set(name + "_base64", absl::Base64Escape(core::ToAbsl(bytes)));
 }
 
 Json& Json::Set(const std::string& name, const std::vector<std::string>& items) {
-  value_->tree[name] = items;
+  Set(name, Json(Dump(items)));
   if (std::all_of(items.begin(), items.end(), IsUtf8)) return *this;
-  Tree& exact = value_->tree[name + "_base64"];
-  for (const std::string& item : items) exact.push_back(absl::Base64Escape(item));
-  return *this;
+  std::vector<std::string> exact = items;
+  for (std::string& item : exact) item = absl::Base64Escape(item);
+  return Set(name + "_base64", exact);
 }
 
-Json& Json::Set(const std::string& name, Json value) {
-  value_->tree[name] = std::move(value.value_->tree);
-  return *this;
+Json& Json::Set(const std::string& name, const Json& value) {
+  return Append(Json(Dump(name) + ":" + value.text_));
 }
 
-Json& Json::SetBool(const std::string& name, bool value) {
-  value_->tree[name] = value;
+Json& Json::Append(const Json& item) {
+  text_.insert(text_.size() - 1, text_.size() == 2 ? item.text_ : "," + item.text_);
   return *this;
-}
-
-Json& Json::SetInteger(const std::string& name, std::int64_t value) {
-  value_->tree[name] = value;
-  return *this;
-}
-
-Json& Json::Append(Json item) {
-  value_->tree.push_back(std::move(item.value_->tree));
-  return *this;
-}
-
-std::string Json::Line() const {
-  // ASCII, because some readers end a line at U+2028 and some terminals obey U+009B.
-  return value_->tree.dump(-1, ' ', /*ensure_ascii=*/true, Tree::error_handler_t::replace) + '\n';
 }
 
 }  // namespace muster::cli

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,36 +12,30 @@ namespace muster::cli {
 //   peer.Set("name", name).Set("rank", rank);
 class Json {
  public:
-  static Json Object();
-  static Json Array();
-  Json(Json&& other) noexcept;
-  Json& operator=(Json&& other) noexcept;
-  ~Json();
+  static Json Object() { return Json("{}"); }
+  static Json Array() { return Json("[]"); }
 
   // Takes any bytes. Where they are not UTF-8, the field shows U+FFFD for the bad ones, and
   // another, `name` + "_base64", has them all.
   Json& Set(const std::string& name, std::string_view bytes);
   // Likewise: if any item is not UTF-8, the other field has the exact bytes of each.
   Json& Set(const std::string& name, const std::vector<std::string>& items);
-  Json& Set(const std::string& name, Json value);
+  Json& Set(const std::string& name, const Json& value);
   template <std::integral Integer>
   Json& Set(const std::string& name, Integer value) {
-    if constexpr (std::same_as<Integer, bool>) return SetBool(name, value);
-    return SetInteger(name, static_cast<std::int64_t>(value));
+    if constexpr (std::same_as<Integer, bool>) return Set(name, Json(value ? "true" : "false"));
+    return Set(name, Json(std::to_string(value)));
   }
 
-  Json& Append(Json item);
+  Json& Append(const Json& item);
 
   // One line of ASCII, with its newline.
-  std::string Line() const;
+  std::string Line() const { return text_ + '\n'; }
 
  private:
-  struct Value;
-  explicit Json(std::unique_ptr<Value> value);
-  Json& SetBool(const std::string& name, bool value);
-  Json& SetInteger(const std::string& name, std::int64_t value);
+  explicit Json(std::string text) : text_(std::move(text)) {}
 
-  std::unique_ptr<Value> value_;
+  std::string text_;
 };
 
 }  // namespace muster::cli

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "absl/status/statusor.h"
-#include "cli/arguments.h"
+#include "base/arguments.h"
 
 namespace muster::cli {
 
@@ -11,7 +11,7 @@ namespace muster::cli {
 inline constexpr Duration kLongestGoodbye{5'000};
 
 // --ttl, rounded up to the whole seconds that a lease is counted in.
-inline absl::StatusOr<std::chrono::seconds> LeaseTtl(const Arguments& arguments,
+inline absl::StatusOr<std::chrono::seconds> LeaseTtl(const core::Arguments& arguments,
                                                      std::chrono::seconds otherwise) {
   const auto ttl = arguments.FindDuration("ttl");
   if (!ttl.ok()) return ttl.status();

@@ -2,20 +2,14 @@
 #include <unistd.h>
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/status.h"
 #include "cli/command.h"
-#include "cli/exit_code.h"
-#include "cli/help.h"
-#include "cli/output.h"
-#include "cli/parser.h"
 #include "cli/secrets.h"
 #include "cli/signals.h"
 #include "etcd/grpc_log.h"
 #include "muster/log.h"
-#include "muster/version.h"
 
 namespace muster::cli {
 namespace {
@@ -32,29 +26,10 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void ReserveStand
 [[gnu::used,
   gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() = ReserveStandardStreams;
 
-absl::StatusOr<int> Dispatch(const std::vector<std::string>& words, const std::stop_token& stop) {
-  std::vector<Command> commands;
-  for (const auto& entry : Commands()) commands.push_back(entry.second);
-  absl::StatusOr<CommandLine> line = ParseCommandLine(words, commands);
-  if (!line.ok()) return line.status();
-  if (line->action == CommandLine::Action::kVersion) {
-    return Print("muster " + std::string(Version()) + "\n");
-  }
-  if (line->action == CommandLine::Action::kHelp) {
-    return Print(line->command != nullptr ? CommandHelp(*line->command) : GeneralHelp(commands));
-  }
-  if (auto typed = CheckNoPasswordAsValue(words, line->arguments); !typed.ok()) return typed;
-  absl::StatusOr<Invocation> invocation = Invocation::Create(std::move(line->arguments), stop);
-  if (!invocation.ok()) return invocation.status();
-  absl::StatusOr<int> result = line->command->run(*invocation);
-  invocation->CloseStore(result.ok() ? *result : ExitCodeFor(result.status()));
-  return result;
-}
-
 int Main(const std::vector<std::string>& words) {
   etcd::SilenceGrpcLog();
-  const StopOnSignal stop;
-  const absl::StatusOr<int> result = Dispatch(words, stop.token());
+  const absl::Status ready = StopOnSignals();
+  const absl::StatusOr<int> result = ready.ok() ? Dispatch(words) : ready;
   FlushLog();
   if (result.ok()) return *result;
   const int code = ExitCodeFor(result.status());

@@ -25,12 +25,17 @@ absl::StatusOr<std::string> ReadPassword(const char* source, const std::string& 
   return password;
 }
 
+// --password has no abbreviation, since --password-file shares them all.
+bool NamesUser(std::string_view word) {
+  return word.size() > 2 && std::string_view("--user").starts_with(word);
+}
+
 // Where a password begins in a word of the command line, or npos.
 std::size_t PasswordStart(std::string_view previous, std::string_view word) {
   if (previous == "--password") return 0;
   if (word.starts_with("--password=")) return word.find('=') + 1;
   const std::size_t colon = word.find(':');
-  const bool names_user = previous == "--user" || word.starts_with("--user=");
+  const bool names_user = NamesUser(previous) || NamesUser(word.substr(0, word.find('=')));
   return names_user && colon != std::string_view::npos ? colon + 1 : std::string_view::npos;
 }
 
@@ -45,19 +50,7 @@ void HidePasswords(std::span<char*> argv) {
   }
 }
 
-absl::Status CheckNoPasswordAsValue(const std::vector<std::string>& words,
-                                    const Arguments& arguments) {
-  for (const auto& [name, value] : arguments.values) {
-    const bool option = !absl::ascii_isupper(name.front());
-    if (option && PasswordStart("", value) != std::string_view::npos &&
-        std::find(words.begin(), words.end(), value) != words.end()) {
-      return absl::InvalidArgumentError("--" + name + " needs a value");
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> PasswordFromFlags(const Arguments& arguments) {
+absl::StatusOr<std::string> PasswordFromFlags(const core::Arguments& arguments) {
   const std::optional<std::string> path = arguments.Find("password-file");
   if (!path) return arguments.Text("password");
   if (arguments.Find("password")) {
@@ -72,7 +65,7 @@ absl::StatusOr<std::string> PasswordFromFileVariable() {
   return ReadPassword("MUSTER_PASSWORD_FILE", path);
 }
 
-absl::StatusOr<std::string> TokenFromFlags(const Arguments& arguments) {
+absl::StatusOr<std::string> TokenFromFlags(const core::Arguments& arguments) {
   const std::optional<std::string> path = arguments.Find("token-file");
   if (!path) return "";
   if (arguments.Flag("no-auth")) {

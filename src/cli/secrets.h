@@ -3,11 +3,10 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cli/arguments.h"
+#include "base/arguments.h"
 
 namespace muster::cli {
 
@@ -16,16 +15,12 @@ void HidePasswords(std::span<char*> argv);
 
 // An error names the flag or variable and the file, and never shows a secret.
 
-// An unset shell variable makes `--job $JOB --password=PW` a job's id, which others would see.
-absl::Status CheckNoPasswordAsValue(const std::vector<std::string>& words,
-                                    const Arguments& arguments);
-
 // From --password or --password-file.
-absl::StatusOr<std::string> PasswordFromFlags(const Arguments& arguments);
+absl::StatusOr<std::string> PasswordFromFlags(const core::Arguments& arguments);
 // From the file that MUSTER_PASSWORD_FILE names. Empty if it is not set.
 absl::StatusOr<std::string> PasswordFromFileVariable();
 
 // The embedded master's, from --token-file. If it is empty, the library looks further.
-absl::StatusOr<std::string> TokenFromFlags(const Arguments& arguments);
+absl::StatusOr<std::string> TokenFromFlags(const core::Arguments& arguments);
 
 }  // namespace muster::cli

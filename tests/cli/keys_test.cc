@@ -54,6 +54,9 @@ TEST(Usage, EachMistakeIsNamedAndExitsWith2) {
       {{"get", "k", "--colour"}, "unknown option \"--colour\""},
       {{"get", "k", "--json=maybe"}, "=true or =false"},
       {{"get", "k", "--timeout"}, "--timeout needs a value"},
+      {{"get", "k", "--pass=x"}, "--pass could be --password or --password-file"},
+      {{"sync", "--job=j", "--nnodes=1", "--value", "--x"}, "--value needs a value"},
+      {{"run", "--value", "--x", "true"}, "--value needs a value"},
       {{"get", "k", "--timeout", "soon"}, "\"soon\""},
       {{"get", "k", "--log-level", "loud"}, "\"loud\""},
       {{"get", "k", "--max-request-bytes", "0"}, "--max-request-bytes"},
@@ -74,6 +77,12 @@ TEST(Usage, AMistypedOptionDoesNotEchoItsValue) {
     EXPECT_THAT(result, Fails(2, "--pasword"));
     EXPECT_THAT(result.err, Not(HasSubstr("hunter2")));
   }
+}
+
+TEST(Usage, SyncAndRunTakeAbbreviationsAndEmptyValuesAlike) {
+  const Words flags = {"--job=j", "--nnode", "1", "--name=", "--val=--x", "--sort_ip", "False"};
+  EXPECT_THAT(OutputOf(Muster(Concat({"sync"}, flags))), HasSubstr(R"("value":"--x")"));
+  EXPECT_THAT(Muster(Concat(Concat({"run"}, flags), {"-r3", "true"})), Prints(""));
 }
 
 class Keys : public ::testing::Test {

@@ -192,7 +192,8 @@ TEST(Settings, TheRestOfAVariablesLineIsNoPartOfAName) {
 TEST(Settings, KnowWhereTheyCameFrom) {
   const LaunchSettings parsed = Parse(kSlurm + "PET_MAX_RESTARTS=1", "--rdzv_id x t.py").value();
   std::map<std::string, std::string> found;
-  for (const auto& [name, value, source] : parsed.settings) found[name] = value + " < " + source;
+  for (const auto& [name, value] : parsed.arguments.values)
+    found[name] = value.text + " < " + value.source;
   EXPECT_EQ(found["job"], "x < --rdzv_id");
   EXPECT_EQ(found["max-restarts"], "1 < PET_MAX_RESTARTS");
   EXPECT_EQ(found["master"], "gpu08:61444 < SLURM_JOB_NODELIST, SLURM_JOB_ID");

@@ -11,7 +11,7 @@ std::string AsJson(const std::vector<ServiceInstance>& instances) {
   for (const ServiceInstance& instance : instances) {
     Json item = Json::Object();
     item.Set("index", instance.index).Set("id", instance.id).Set("address", instance.address);
-    list.Append(std::move(item));
+    list.Append(item);
   }
   return list.Line();
 }

@@ -28,7 +28,7 @@ absl::StatusOr<int> Jobs(Invocation& invocation) {
     rows.push_back({Printable(id), "unreadable", "-", "-", "-", "-", Readable(error)});
     Json item = Json::Object();
     item.Set("job", id).Set("state", "unreadable").Set("message", error);
-    list.Append(std::move(item));
+    list.Append(item);
   }
   return Print(invocation.arguments().Flag("json") ? list.Line() : FormatTable(rows));
 }

@@ -2,6 +2,8 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -11,10 +13,9 @@
 #include "base/terminal.h"
 #include "base/worker.h"
 #include "cli/command.h"
-#include "cli/help.h"
 #include "cli/hosting.h"
 #include "cli/progress_display.h"
-#include "cli/run_signals.h"
+#include "cli/signals.h"
 #include "launch/config/settings.h"
 #include "launch/output/async_writer.h"
 #include "muster/connect.h"
@@ -30,6 +31,11 @@ constexpr int kWorkersWithinUsualLimit = 32;
 // For a host that is told to stop: its peers have yet to read that it has left.
 constexpr Duration kFarewell{250};
 
+// The other switches, and other launchers' flags, show in the settings that they change.
+bool IsShown(const Option& flag) {
+  return !flag.help.empty() && (!flag.value.empty() || flag.name == "run-in-doubt");
+}
+
 absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
   // Its error, unlike the table, would not show a password that it holds. Nothing is dialled.
   if (const std::string& url = settings.options.store_url; url.find('@') != std::string::npos) {
@@ -37,7 +43,11 @@ absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
   }
   constexpr std::size_t kWidest = 60;
   std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
-  for (const auto& [name, value, source] : settings.settings) {
+  for (const Option& flag : launch::LaunchFlags()) {
+    if (!IsShown(flag)) continue;
+    const std::string& name = flag.name;
+    const core::Value* given = settings.arguments.Get(name);
+    const std::string value = given ? given->text : "", source = given ? given->source : "default";
     const bool cut = name == "expect" && value.size() > kWidest;
     const std::string shown = cut ? value.substr(0, kWidest) + "..." : value;
     rows.push_back({name, value.empty() ? "-" : Printable(shown), Printable(source)});
@@ -47,18 +57,39 @@ absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
 
 // In muster's own spelling, which is also how the command for the other nodes is printed.
 Arguments AsArguments(const LaunchSettings& settings) {
-  Arguments arguments{.values = {settings.extra.begin(), settings.extra.end()},
-                      .program = settings.options.argv};
-  for (const auto& [name, value, source] : settings.settings) {
-    const bool overridden =
-        name == "master" && settings.extra.contains("endpoints") && !source.starts_with('-');
-    if (source != "default" && !overridden) arguments.values[name] = value;
+  Arguments arguments{.program = settings.options.argv};
+  std::vector<Option> kept = launch::LaunchFlags();
+  std::erase_if(kept, std::not_fn(IsShown));
+  for (const Option& option : SharedOptions()) kept.push_back(option);
+  for (const Option& option : kept) {
+    const core::Value* value = settings.arguments.Get(option.name);
+    if (value != nullptr && value->origin != core::Origin::kDefault)
+      arguments.Set(option.name, *value);
   }
   return arguments;
 }
 
+// The launcher that signals go to, while there is one. Thread-safe.
+class SignalTarget {
+ public:
+  void Attach(Launcher* launcher) {
+    const std::lock_guard lock(mutex_);
+    launcher_ = launcher;
+  }
+
+  bool PassOn(int signal) {
+    const std::lock_guard lock(mutex_);
+    if (launcher_ != nullptr) signal == SIGKILL ? launcher_->Kill() : launcher_->Signal(signal);
+    return launcher_ != nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  Launcher* launcher_ = nullptr;
+};
+
 // The workers' output may have filled a console that nobody reads.
-void TellUnlessStuck(const std::string& message, const LauncherSignals& signals) {
+void TellUnlessStuck(const std::string& message) {
   FlushLog();
   const auto writer = launch::AsyncWriter::Start([] {});
   if (!writer.ok()) return Tell(message);
@@ -66,11 +97,10 @@ void TellUnlessStuck(const std::string& message, const LauncherSignals& signals)
   (*writer)->Write(std::make_shared<launch::Destination>(
                        launch::Destination{std::move(console), "stderr", true}),
                    "muster: " + core::Harmless(message) + "\n");
-  (*writer)->Flush(signals.stop());
+  (*writer)->Flush(StopToken());
 }
 
-absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
-                           LauncherSignals& signals) {
+absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, SignalTarget& signals) {
   if (options.workers > kWorkersWithinUsualLimit) RaiseDescriptorLimit();
   // The master's name may not exist until its machine has started.
   const auto deadline = std::chrono::steady_clock::now() + options.join_timeout;
@@ -99,23 +129,23 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options,
   if (!launcher.ok()) return launcher.status();
 
   signals.Attach(&*launcher);
-  const absl::StatusOr<LaunchResult> result = launcher->Run({.stop = signals.stop()});
+  const absl::StatusOr<LaunchResult> result = launcher->Run({.stop = StopToken()});
   signals.Attach(nullptr);
   if (!result.ok()) return result.status();
   const bool silent = result->exit_code == kExitBrokenPipe && !result->failure;
-  if (result->exit_code != kExitDone && !silent) TellUnlessStuck(result->report, signals);
+  if (result->exit_code != kExitDone && !silent) TellUnlessStuck(result->report);
   return result->exit_code;
 }
 
 // Says what went wrong before a host settles down to serve the others.
-int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, LauncherSignals& signals) {
+int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, SignalTarget& signals) {
   const absl::StatusOr<int> result = Launch(invocation, options, signals);
   int code = result.ok() ? *result : ExitCodeFor(result.status());
-  if (!result.ok() && signals.stop().stop_requested()) {
-    code = kExitSignalBase + signals.first_signal();
+  if (!result.ok() && StopToken().stop_requested()) {
+    code = kExitSignalBase + StopSignal();
     if (invocation.hosts_store()) std::this_thread::sleep_for(kFarewell);
   } else if (!result.ok()) {
-    TellUnlessStuck(core::MessageOf(result.status()), signals);
+    TellUnlessStuck(core::MessageOf(result.status()));
   }
   // The timeout is for joining. Others may train on this node's store for much longer.
   const bool never_formed = code == kExitTimedOut && options.finish_timeout == kForever;
@@ -125,30 +155,26 @@ int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, Launche
 }
 
 absl::StatusOr<int> Run(Invocation& unparsed) {
-  std::vector<launch::LaunchFlag> shared;
-  for (const Option& option : SharedOptions()) shared.push_back({option.name, option.value});
-  const absl::StatusOr<LaunchSettings> settings =
-      launch::ParseLaunchSettings(unparsed.arguments().program, CurrentEnvironment(), shared);
+  const absl::StatusOr<LaunchSettings> settings = launch::ParseLaunchSettings(
+      unparsed.arguments().program, CurrentEnvironment(), SharedOptions());
   if (!settings.ok()) return settings.status();
   if (settings->help) return Print(CommandHelp(Commands().at("run")));
 
-  LauncherSignals signals;
-  absl::StatusOr<Invocation> invocation =
-      Invocation::Create(AsArguments(*settings), signals.stop());
+  SignalTarget signals;
+  absl::StatusOr<Invocation> invocation = Invocation::Create(AsArguments(*settings));
   if (!invocation.ok()) return invocation.status();
   if (settings->dry_run) return PrintSettings(*settings);
   int code = 0;
   const absl::Status ran =
-      signals.During([&] { code = LaunchAndClose(*invocation, settings->options, signals); });
+      RunTakingSignals([&] { code = LaunchAndClose(*invocation, settings->options, signals); },
+                       [&](int signal) { return signals.PassOn(signal); });
   if (!ran.ok()) return ran;
   return code;
 }
 
 Command RunCommand() {
-  std::vector<Option> options;
-  for (const launch::LaunchFlag& flag : launch::LaunchFlags()) {
-    if (flag.name != "master") options.push_back({flag.name, flag.value, flag.help});
-  }
+  std::vector<Option> options = launch::LaunchFlags();
+  std::erase_if(options, [](const Option& option) { return option.name == "master"; });
   return {.name = "run",
           .summary = "Start this node's workers of a job, and restart them on any change",
           .options = std::move(options),

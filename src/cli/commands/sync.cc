@@ -2,25 +2,24 @@
 
 #include "base/status.h"
 #include "cli/command.h"
-#include "cli/join_options.h"
+#include "cli/lease_ttl.h"
 #include "cli/progress_display.h"
+#include "launch/config/settings.h"
 #include "muster/master.h"
 
 namespace muster::cli {
 namespace {
-
-constexpr Duration kLeaveLimit{5'000};
 
 std::string AsJson(const std::string& job, const Round& round) {
   Json peers = Json::Array();
   for (const Peer& peer : round.peers) {
     Json item = Json::Object();
     item.Set("name", peer.name).Set("rank", peer.rank).Set("value", peer.value);
-    peers.Append(std::move(item));
+    peers.Append(item);
   }
   Json line = Json::Object();
   line.Set("job", job).Set("generation", round.generation).Set("rank", round.rank);
-  return line.Set("size", round.size).Set("peers", std::move(peers)).Line();
+  return line.Set("size", round.size).Set("peers", peers).Line();
 }
 
 absl::StatusOr<Round> SyncShowingProgress(Master& master, SyncOptions options) {
@@ -30,28 +29,35 @@ absl::StatusOr<Round> SyncShowingProgress(Master& master, SyncOptions options) {
 }
 
 absl::StatusOr<int> Sync(Invocation& invocation) {
-  absl::StatusOr<JoinRequest> request = ParseJoinOptions(invocation);
-  if (!request.ok()) return request.status();
-  request->sync.rank_only = invocation.arguments().Flag("rank-only");
-  const absl::StatusOr<Store> store = invocation.OpenJobStore("sync", request->master.max_peers);
+  Arguments arguments = invocation.arguments();
+  LaunchOptions options;
+  if (absl::Status read = launch::ReadNodeSettings(arguments, options); !read.ok()) return read;
+  MasterOptions& node = options.node;
+  if (node.order == RankOrder::kAddress && node.address.empty()) {
+    return absl::InvalidArgumentError("--sort-ip needs this node's IP address in --host");
+  }
+  const absl::StatusOr<Store> store = invocation.OpenJobStore("sync", node.max_peers);
   if (!store.ok()) return store.status();
-  request->master.hosts_store = invocation.hosts_store();
-  absl::StatusOr<Master> master = Master::Create(*store, request->master);
+  node.hosts_store = invocation.hosts_store();
+  absl::StatusOr<Master> master = Master::Create(*store, node);
   if (!master.ok()) return master.status();
 
-  const absl::StatusOr<Round> round = SyncShowingProgress(*master, request->sync);
+  SyncOptions sync{.value = options.value, .rank = options.node_rank, .call = invocation.call()};
+  sync.rank_only = arguments.Flag("rank-only");
+  const absl::StatusOr<Round> round = SyncShowingProgress(*master, sync);
   if (IsJobEnded(round.status())) return WithExitCode(round.status(), kExitNo);
   if (!round.ok()) return round.status();
-  absl::StatusOr<int> printed = Print(AsJson(request->master.job, *round));
+  absl::StatusOr<int> printed = Print(AsJson(node.job, *round));
   // The roster stands whether or not this works: the lease then runs out instead.
-  if (const absl::Status left = master->Leave({.timeout = kLeaveLimit}); !left.ok()) {
+  if (const absl::Status left = master->Leave({.timeout = kLongestGoodbye}); !left.ok()) {
     Tell("could not leave the job: " + core::MessageOf(left));
   }
   return printed;
 }
 
 Command SyncCommand() {
-  std::vector<Option> options = JoinOptions();
+  std::vector<Option> options = launch::NodeFlags();
+  for (Option& option : options) option.required = option.name == "job" || option.name == "nnodes";
   options.push_back({"rank-only", "", "Leave the list of peers empty"});
   return {
       .name = "sync",

@@ -128,7 +128,7 @@ void OfferFirstOf(const Environment& env, const Names& names, const char* settin
 }
 
 absl::Status ReadSlurm(const Environment& env, Value job, RawSettings& raw) {
-  const absl::StatusOr<int> number = job.Integer(0, INT_MAX);
+  const auto number = job.Integer(0, INT_MAX);
   if (!number.ok()) return number.status();
   // A requeued job keeps its id, and one allocation may run many steps.
   const std::string step = Variable(env, "SLURM_STEP_ID");
@@ -143,7 +143,7 @@ absl::Status ReadSlurm(const Environment& env, Value job, RawSettings& raw) {
 
   const std::optional<Value> task = FirstOf(env, {"SLURM_LOCALID"});
   const bool one_per_node = !task || task->text == "0";
-  if (!one_per_node && raw.Find("nnodes") && raw.Find("nnodes")->origin == Origin::kScheduler) {
+  if (!one_per_node && raw.Get("nnodes") && raw.Get("nnodes")->origin == Origin::kScheduler) {
     return task->Error("shows several launchers on one node; give srun --ntasks-per-node=1");
   }
 
@@ -155,12 +155,12 @@ absl::Status ReadSlurm(const Environment& env, Value job, RawSettings& raw) {
     raw.Offer(name, {std::move(text), source, Origin::kScheduler});
   };
   offer("nnodes", std::to_string(hosts->size()), list->source);
-  if (!raw.Find("master-addr")) {
+  if (!raw.Get("master-addr")) {
     offer("master-addr", hosts->front(), list->source);
     offer("master-port", std::to_string(kFirstSlurmPort + *number % kSlurmPorts), job.source);
   }
   const auto name = FirstOf(env, {"SLURMD_NODENAME"});
-  if (name && one_per_node && !raw.Find("name")) {
+  if (name && one_per_node && !raw.Get("name")) {
     raw.Offer("name", *name);
     offer("expect", absl::StrJoin(*hosts, ","), list->source);
   }

@@ -10,7 +10,6 @@
 #include "connect/url.h"
 #include "launch/config/raw_settings.h"
 #include "launch/config/settings.h"
-#include "launch/config/translate.h"
 #include "launch/roster.h"
 
 namespace muster {
@@ -25,34 +24,27 @@ class Reader {
   void Text(const char* name, std::string& target) {
     if (const Value* value = Find(name, target)) target = value->text;
   }
-  // For what must not be empty, as it would be after an unset shell variable.
-  void Word(const char* name, std::string& target) {
-    const Value* value = Find(name, target);
-    if (value != nullptr && value->text.empty()) status_.Update(value->Error("is empty"));
-    if (value != nullptr) target = value->text;
-  }
   void Integer(const char* name, int min, int max, int& target) {
     if (const Value* value = Find(name, std::to_string(target)))
       Take(value->Integer(min, max), target);
   }
   template <class Unit>
   void Time(const char* name, Unit& target) {
-    const Value* value = Find(name, core::FormatDuration(target));
-    if (value == nullptr) return;
-    const absl::StatusOr<Duration> duration = core::ParseDuration(value->text);
-    status_.Update(core::WithContext(duration.status(), value->source));
-    if (duration.ok()) target = std::chrono::ceil<Unit>(*duration);
+    if (Find(name, core::FormatDuration(target)) == nullptr) return;
+    const auto duration = raw_.FindDuration(name);
+    status_.Update(duration.status());
+    if (duration.ok()) target = std::chrono::ceil<Unit>(**duration);
   }
-  void Take(const absl::StatusOr<int>& number, int& target) {
+  void Take(const absl::StatusOr<std::int64_t>& number, int& target) {
     status_.Update(number.status());
-    target = number.value_or(target);
+    target = static_cast<int>(number.value_or(target));
   }
 
   const absl::Status& status() const { return status_; }
 
  private:
   const Value* Find(const char* name, const std::string& fallback) {
-    const Value* value = raw_.Find(name);
+    const Value* value = raw_.Get(name);
     if (value == nullptr) raw_.Set(name, {fallback, "default", Origin::kDefault});
     return value;
   }
@@ -66,7 +58,7 @@ absl::Status CheckAddresses(const RawSettings& raw) {
   for (const char* name :
        {"rdzv-endpoint", "master-addr", "master-port", "ips", "start-port", "host"}) {
     const absl::Status safe = core::CheckNoSecret(raw.Text(name));
-    if (!safe.ok()) return core::WithContext(safe, raw.Find(name)->source);
+    if (!safe.ok()) return core::WithContext(safe, raw.Get(name)->source);
   }
   return absl::OkStatus();
 }
@@ -74,7 +66,7 @@ absl::Status CheckAddresses(const RawSettings& raw) {
 // These would be taken for another job, node, folder or device.
 absl::Status CheckNames(const RawSettings& raw) {
   for (const char* name : {"job", "name", "host", "log-dir"}) {
-    const Value* value = raw.Find(name);
+    const Value* value = raw.Get(name);
     if (value == nullptr) continue;
     const absl::Status clean = core::CheckNothingStray(value->text);
     if (!clean.ok()) return core::WithContext(clean, value->source);
@@ -86,7 +78,7 @@ absl::Status CheckNames(const RawSettings& raw) {
   }
   for (const std::string name : {"expect", "devices", "ips"}) {
     for (const std::string& item : SplitList(raw.Text(name))) {
-      const Value& list = *raw.Find(name);
+      const Value& list = *raw.Get(name);
       const absl::Status clean = core::CheckNothingStray(item);
       if (!clean.ok()) return core::WithContext(clean, list.source);
       if (name != "expect" && item.find_first_of("; \t\r\n") != std::string::npos) {
@@ -98,17 +90,18 @@ absl::Status CheckNames(const RawSettings& raw) {
 }
 
 // The kind of store that the command will open. With none named, the node has one to itself.
-absl::StatusOr<StoreUrl::Scheme> KindOfStore(const CommandLine& line, const Environment& env) {
-  const Value* master = line.raw.Find("master");
-  const auto flag = line.extra.find("endpoints");
-  const bool by_flag = flag != line.extra.end();
-  if (master != nullptr && (master->origin == Origin::kFlag || !by_flag)) {
+absl::StatusOr<StoreUrl::Scheme> KindOfStore(RawSettings& raw, const Environment& env) {
+  const bool by_flag = raw.Get("endpoints") != nullptr;
+  if (by_flag && raw.Get("master") && raw.Get("master")->origin != Origin::kFlag)
+    raw.Erase("master");
+  if (const Value* master = raw.Get("master")) {
     if (master->text.empty()) return master->Error("is empty");
     const absl::StatusOr<StoreUrl> url = ParseStoreUrl(master->text);
     if (!url.ok()) return core::WithContext(url.status(), master->source);
     return url->scheme;
   }
-  const std::string endpoints = by_flag ? flag->second : Variable(env, "ETCDCTL_ENDPOINTS");
+  const std::string endpoints =
+      by_flag ? raw.Text("endpoints") : Variable(env, "ETCDCTL_ENDPOINTS");
   if (!by_flag && endpoints.empty()) return StoreUrl::Scheme::kMemory;
   const absl::Status valid = CheckEtcdEndpoints(endpoints);
   if (!valid.ok()) return core::WithContext(valid, by_flag ? "--endpoints" : "ETCDCTL_ENDPOINTS");
@@ -116,13 +109,12 @@ absl::StatusOr<StoreUrl::Scheme> KindOfStore(const CommandLine& line, const Envi
 }
 
 // Unrelated runs with one id would wait as each other's spares, and share one result.
-absl::Status ChooseJob(CommandLine& line, const Environment& env) {
-  const absl::StatusOr<StoreUrl::Scheme> store = KindOfStore(line, env);
+absl::Status ChooseJob(RawSettings& raw, const Environment& env) {
+  const absl::StatusOr<StoreUrl::Scheme> store = KindOfStore(raw, env);
   if (!store.ok()) return store.status();
-  RawSettings& raw = line.raw;
-  const Value* job = raw.Find("job");
+  const Value* job = raw.Get("job");
   if (job != nullptr && job->origin != Origin::kScheduler) return absl::OkStatus();
-  if (raw.Alone() && (job != nullptr || *store != StoreUrl::Scheme::kMemory)) {
+  if (IsAlone(raw) && (job != nullptr || *store != StoreUrl::Scheme::kMemory)) {
     const auto unique = absl::Uniform<std::uint64_t>(absl::BitGen()) >> 16;
     const std::string id = absl::StrCat(job != nullptr ? job->text : "default", "-",
                                         absl::Hex(unique, absl::kZeroPad12));
@@ -130,53 +122,16 @@ absl::Status ChooseJob(CommandLine& line, const Environment& env) {
   } else if (job == nullptr && *store == StoreUrl::Scheme::kEtcd &&
              ParseJobSize(raw.Text("nnodes")).ok()) {
     return absl::InvalidArgumentError(
-        "a job of several nodes on etcd needs an id, or it would mix with other jobs: add --job "
-        "ID, "
-        "the same on every node");
+        "a job of several nodes on etcd needs an id, or it would mix with other jobs: add "
+        "--job ID, the same on every node");
   }
   return absl::OkStatus();
-}
-
-absl::Status ReadNode(RawSettings& raw, LaunchOptions& options) {
-  MasterOptions& node = options.node;
-  const absl::StatusOr<JobSize> size = ParseJobSize(raw.Text("nnodes"));
-  if (!size.ok()) return core::WithContext(size.status(), raw.Find("nnodes")->source);
-  node.min_peers = size->min_peers;
-  node.max_peers = size->max_peers;
-
-  Reader read(raw);
-  if (const Value* rank = raw.Find("node-rank")) {
-    // A scheduler's surplus nodes are spares.
-    const bool scheduled = rank->origin == Origin::kScheduler;
-    int number = 0;
-    read.Take(rank->Integer(0, scheduled ? INT_MAX : node.max_peers - 1), number);
-    if (number < node.max_peers && !(scheduled && raw.On("sort-ip"))) options.node_rank = number;
-    if (!options.node_rank) raw.Erase("node-rank");
-  }
-  if (raw.On("sort-ip")) node.order = RankOrder::kAddress;
-  node.expected = SplitList(raw.Text("expect"));
-  node.job = "default";
-  read.Word("master", options.store_url);
-  read.Word("job", node.job);
-  read.Word("name", node.name);
-  read.Word("host", node.address);
-  read.Text("value", options.value);
-  read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
-  read.Time("last-call", node.last_call);
-  read.Time("ttl", node.heartbeat_ttl);
-  read.Time("rejoin-timeout", node.rejoin_timeout);
-  read.Time("retention", node.retention);
-  read.Time("timeout", options.join_timeout);
-  read.Time("finish-timeout", options.finish_timeout);
-  read.Time("outage-limit", options.outage_limit);
-  options.run_in_doubt = raw.On("run-in-doubt");
-  return read.status();
 }
 
 // Paddle's devices are the machine's own numbers, and a worker is told their places among the
 // visible ones.
 absl::Status ReadDevices(const RawSettings& raw, const Environment& env, LaunchOptions& options) {
-  const Value* devices = raw.Find("devices");
+  const Value* devices = raw.Get("devices");
   if (devices == nullptr) return absl::OkStatus();
   if (devices->source == "--xpus" || devices->source == "--npus") {
     options.device_kind = devices->source.substr(2);
@@ -195,12 +150,12 @@ absl::Status ReadDevices(const RawSettings& raw, const Environment& env, LaunchO
 absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
   Reader read(raw);
   read.Integer("nproc-per-node", 1, kMaxWorkers, options.workers);
-  read.Word("role", options.role);
+  read.Text("role", options.role);
   read.Time("grace-period", options.grace_period);
-  read.Word("log-dir", options.log_dir);
+  read.Text("log-dir", options.log_dir);
   read.Text("prefix", options.console.prefix);
   for (const std::string& rank : SplitList(raw.Text("local-ranks-filter"))) {
-    read.Take(Value{rank, raw.Find("local-ranks-filter")->source}.Integer(0, kMaxWorkers),
+    read.Take(Value{rank, raw.Get("local-ranks-filter")->source}.Integer(0, kMaxWorkers),
               options.console.local_ranks.emplace_back());
   }
   // torchrun's bits: 1 is stdout and 2 stderr. With no log folder the console is all there is.
@@ -218,11 +173,11 @@ absl::Status ReadProgram(const RawSettings& raw, const Environment& env,
   if (argv.empty()) {
     return absl::InvalidArgumentError("the program to run is missing; put it after --");
   }
-  if (raw.On("module") && raw.On("no-python")) {
+  if (raw.Flag("module") && raw.Flag("no-python")) {
     return absl::InvalidArgumentError("give --module or --no-python, not both");
   }
-  if (raw.On("module") || (argv[0].ends_with(".py") && !raw.On("no-python"))) {
-    if (raw.On("module")) argv.insert(argv.begin(), "-m");
+  if (raw.Flag("module") || (argv[0].ends_with(".py") && !raw.Flag("no-python"))) {
+    if (raw.Flag("module")) argv.insert(argv.begin(), "-m");
     const std::string python = Variable(env, "PYTHON_EXEC");
     argv.insert(argv.begin(), {python.empty() ? "python3" : python, "-u"});
   }
@@ -231,46 +186,79 @@ absl::Status ReadProgram(const RawSettings& raw, const Environment& env,
 
 }  // namespace
 
+absl::Status ReadNodeSettings(RawSettings& raw, LaunchOptions& options) {
+  if (absl::Status clean = CheckNames(raw); !clean.ok()) return clean;
+  // Most likely an unset shell variable. The other settings take an empty value for none.
+  if (raw.Find("job") == "") return raw.Get("job")->Error("is empty");
+  MasterOptions& node = options.node;
+  const absl::StatusOr<JobSize> size = ParseJobSize(raw.Text("nnodes"));
+  if (!size.ok()) return core::WithContext(size.status(), raw.Get("nnodes")->source);
+  node.min_peers = size->min_peers;
+  node.max_peers = size->max_peers;
+
+  Reader read(raw);
+  if (const Value* rank = raw.Get("node-rank")) {
+    // A scheduler's surplus nodes are spares.
+    const bool scheduled = rank->origin == Origin::kScheduler;
+    int number = 0;
+    read.Take(rank->Integer(0, scheduled ? INT_MAX : node.max_peers - 1), number);
+    if (number < node.max_peers && !(scheduled && raw.Flag("sort-ip"))) options.node_rank = number;
+    if (!options.node_rank) raw.Erase("node-rank");
+  }
+  if (raw.Flag("sort-ip")) node.order = RankOrder::kAddress;
+  node.expected = SplitList(raw.Text("expect"));
+  node.job = "default";
+  read.Text("master", options.store_url);
+  read.Text("job", node.job);
+  read.Text("name", node.name);
+  read.Text("host", node.address);
+  read.Text("value", options.value);
+  read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
+  read.Time("last-call", node.last_call);
+  read.Time("ttl", node.heartbeat_ttl);
+  read.Time("rejoin-timeout", node.rejoin_timeout);
+  read.Time("retention", node.retention);
+  read.Time("timeout", options.join_timeout);
+  read.Time("finish-timeout", options.finish_timeout);
+  read.Time("outage-limit", options.outage_limit);
+  options.run_in_doubt = raw.Flag("run-in-doubt");
+  return read.status();
+}
+
 absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string>& words,
                                                    const Environment& env,
-                                                   const std::vector<LaunchFlag>& extra_flags) {
-  absl::StatusOr<CommandLine> line = ReadFlags(words, extra_flags);
+                                                   const std::vector<core::Option>& own_flags) {
+  std::vector<core::Option> flags = LaunchFlags();
+  flags.insert(flags.end(), own_flags.begin(), own_flags.end());
+  absl::StatusOr<RawSettings> line = core::ParseArguments(words, flags, /*program_follows=*/true);
   if (!line.ok()) return line.status();
-  if (line->help) return LaunchSettings{.help = true};
-  RawSettings& raw = line->raw;
+  if (line->Flag("help")) return LaunchSettings{.help = true};
+  RawSettings& raw = *line;
 
   // In a worker of another launch, the variables describe that job and not this one.
   absl::Status status;
   const bool nested = env.contains("MUSTER_GENERATION");
   if (!nested) {
     status = ReadVariables(env, raw);
-    if (status.ok() && !raw.On("standalone")) status = ReadScheduler(env, raw);
+    if (status.ok() && !raw.Flag("standalone")) status = ReadScheduler(env, raw);
   }
+  if (status.ok()) status = CheckNothingLacks(raw);
   if (status.ok()) status = CheckAddresses(raw);
   if (status.ok()) status = Translate(env, raw);
-  if (nested && raw.Alone()) {
+  if (nested && IsAlone(raw)) {
     raw.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
   }
-  if (status.ok()) status = CheckNames(raw);
-  if (status.ok()) status = ChooseJob(*line, env);
+  if (status.ok()) status = ChooseJob(raw, env);
 
-  LaunchSettings result{
-      .options = {.argv = line->program}, .extra = line->extra, .dry_run = raw.On("dry-run")};
-  if (status.ok()) status = ReadNode(raw, result.options);
+  LaunchSettings result{.options = {.argv = line->program}, .dry_run = raw.Flag("dry-run")};
+  if (status.ok()) status = ReadNodeSettings(raw, result.options);
   if (status.ok()) status = ReadWorkers(raw, result.options);
   if (status.ok()) status = ReadDevices(raw, env, result.options);
   if (status.ok() && !(result.dry_run && line->program.empty())) {
     status = ReadProgram(raw, env, result.options.argv);
   }
   if (!status.ok()) return status;
-
-  for (const LaunchFlag& flag : LaunchFlags()) {
-    // The other switches show in the settings that they change.
-    if (flag.value.empty() && flag.name != "sort-ip" && flag.name != "run-in-doubt") continue;
-    const Value* value = raw.Find(flag.name);
-    result.settings.push_back(
-        {flag.name, raw.Text(flag.name), value != nullptr ? value->source : "default"});
-  }
+  result.arguments = std::move(raw);
   return result;
 }
 

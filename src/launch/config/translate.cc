@@ -1,5 +1,4 @@
-#include "launch/config/translate.h"
-
+// Turns other launchers' settings into muster's.
 #include <glob.h>
 #include <sched.h>
 
@@ -9,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "http/address.h"
+#include "launch/config/raw_settings.h"
 
 namespace muster::launch {
 namespace {
@@ -20,7 +20,7 @@ Value Derived(const Value& from, std::string text) {
 }
 
 absl::Status TranslateRendezvousConf(RawSettings& raw) {
-  const Value* conf = raw.Find("rdzv-conf");
+  const Value* conf = raw.Get("rdzv-conf");
   for (const std::string& item : SplitList(raw.Text("rdzv-conf"))) {
     const std::pair<std::string, std::string> entry = absl::StrSplit(item, absl::MaxSplits('=', 1));
     const auto& [key, text] = entry;
@@ -42,7 +42,7 @@ absl::Status TranslateEndpoint(RawSettings& raw) {
   const std::string backend = raw.Text("rdzv-backend");
   const bool etcd = backend == "etcd" || backend == "etcd-v2";
   if (!etcd && !backend.empty() && backend != "c10d" && backend != "static") {
-    return raw.Find("rdzv-backend")->Error("is not c10d, static, etcd or etcd-v2");
+    return raw.Get("rdzv-backend")->Error("is not c10d, static, etcd or etcd-v2");
   }
   const std::string text = raw.Text("rdzv-endpoint");
   if (text.empty()) return absl::OkStatus();
@@ -54,18 +54,18 @@ absl::Status TranslateEndpoint(RawSettings& raw) {
     for (std::string& host : hosts) host = WithPort(host, etcd ? "2379" : "29400");
     url = (etcd ? "etcd://" : "") + absl::StrJoin(hosts, ",");
   }
-  raw.Offer("master", Derived(*raw.Find("rdzv-endpoint"), url));
+  raw.Offer("master", Derived(*raw.Get("rdzv-endpoint"), url));
   return absl::OkStatus();
 }
 
 absl::Status TranslateMasterAddress(RawSettings& raw) {
-  const Value *address = raw.Find("master-addr"), *port = raw.Find("master-port");
+  const Value *address = raw.Get("master-addr"), *port = raw.Get("master-port");
   if (port != nullptr) {
     if (const auto number = port->Integer(0, 65'535); !number.ok()) return number.status();
   }
   if (address != nullptr && address->text.empty()) return address->Error("is not an address");
   // One node needs no master. Nor is a scheduler's address mixed with a port meant for no master.
-  if (raw.Alone() ||
+  if (IsAlone(raw) ||
       (address == nullptr && (port == nullptr || port->origin == Origin::kScheduler))) {
     return absl::OkStatus();
   }
@@ -83,12 +83,12 @@ absl::Status TranslateMasterAddress(RawSettings& raw) {
 void TranslateAddressList(RawSettings& raw) {
   const std::vector<std::string> hosts = SplitList(raw.Text("ips"));
   if (hosts.empty()) return;
-  const Value list = *raw.Find("ips");
+  const Value list = *raw.Get("ips");
   raw.Offer("nnodes", Derived(list, std::to_string(hosts.size())));
-  const std::string port = raw.Find("start-port") ? raw.Text("start-port") : "6070";
+  const std::string port = raw.Get("start-port") ? raw.Text("start-port") : "6070";
   raw.Offer("master", Derived(list, WithPort(hosts[0], port)));
   const auto own = std::find_if(hosts.begin(), hosts.end(), [&](const std::string& host) {
-    if (raw.Find("host")) return host == raw.Text("host");
+    if (raw.Get("host")) return host == raw.Text("host");
     const auto address = http::ParseNumeric({host, 0});
     return address && address->IsLocal();
   });
@@ -98,11 +98,11 @@ void TranslateAddressList(RawSettings& raw) {
 }
 
 absl::Status TranslatePaddleModes(RawSettings& raw) {
-  if (const Value* mode = raw.Find("run-mode"); mode != nullptr && mode->text != "collective") {
+  if (const Value* mode = raw.Get("run-mode"); mode != nullptr && mode->text != "collective") {
     return mode->Error("is a mode that muster does not have; it launches collective jobs only");
   }
-  if (const Value* level = raw.Find("elastic-level")) {
-    const absl::StatusOr<int> number = level->Integer(-1, 1);
+  if (const Value* level = raw.Get("elastic-level")) {
+    const auto number = level->Integer(-1, 1);
     if (!number.ok()) return number.status();
     if (*number == -1) raw.Offer("max-restarts", Derived(*level, "0"));
   }
@@ -111,9 +111,9 @@ absl::Status TranslatePaddleModes(RawSettings& raw) {
 }
 
 absl::Status TranslateStandalone(RawSettings& raw) {
-  if (!raw.On("standalone")) return absl::OkStatus();
-  const Value standalone = *raw.Find("standalone");
-  const Value* size = raw.Find("nnodes");
+  if (!raw.Flag("standalone")) return absl::OkStatus();
+  const Value standalone = *raw.Get("standalone");
+  const Value* size = raw.Get("nnodes");
   if (size != nullptr && size->origin == Origin::kFlag && size->text != "1" &&
       !size->text.starts_with("1:")) {
     return size->Error("does not go with " + standalone.source + ", which means one node");
@@ -142,12 +142,12 @@ std::size_t CountCpus() {
 }
 
 absl::Status TranslateWorkerCount(const Environment& env, RawSettings& raw) {
-  if (const Value* devices = raw.Find("devices")) {
+  if (const Value* devices = raw.Get("devices")) {
     raw.Offer("nproc-per-node", Derived(*devices, std::to_string(SplitList(devices->text).size())));
   }
   const std::string kind = absl::AsciiStrToLower(raw.Text("nproc-per-node"));
   if (kind != "auto" && kind != "gpu" && kind != "cpu") return absl::OkStatus();
-  const Value asked = *raw.Find("nproc-per-node");
+  const Value asked = *raw.Get("nproc-per-node");
   const std::size_t gpus = kind == "cpu" ? 0 : CountGpus(env);
   if (kind == "gpu" && gpus == 0) return asked.Error("was asked for, but no GPU is visible");
   raw.Set("nproc-per-node",
@@ -166,8 +166,8 @@ absl::Status Translate(const Environment& env, RawSettings& raw) {
   status.Update(TranslateMasterAddress(raw));
   status.Update(TranslateStandalone(raw));
   status.Update(TranslateWorkerCount(env, raw));
-  if (raw.On("stop-in-doubt")) {
-    raw.Set("outage-limit", Derived(*raw.Find("stop-in-doubt"), "0s"));
+  if (raw.Flag("stop-in-doubt")) {
+    raw.Set("outage-limit", Derived(*raw.Get("stop-in-doubt"), "0s"));
   }
   return status;
 }
