@@ -2,6 +2,7 @@
 // it is for trusted networks. Clients reach it with Connect.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
 
@@ -27,6 +28,9 @@ struct HttpServerOptions {
   // jobs to try again, and once Drain has begun, new nodes of this one too.
   std::string job{};
   bool no_auth = false;  // Serve whoever can reach it, with no token. `token` must be empty.
+  // For all requests and replies together. Past it a caller waits, or is told to try again, but
+  // heartbeats go on. One request and one reply may pass it, however large they are.
+  std::size_t max_bytes_in_flight = std::size_t{128} << 20;
 };
 
 // Serves on one thread of its own, however many clients wait. Thread-safe.

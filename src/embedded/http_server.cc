@@ -63,7 +63,8 @@ struct Service {
         store(router, reactor.loop(), engine, users, marker),
         paddle(router, reactor.loop(), engine, users),
         listener(reactor, std::move(socket), router,
-                 {options.request_timeout, std::bind_front(CheckToken, options.token)}) {}
+                 {options.request_timeout, std::bind_front(CheckToken, options.token),
+                  options.max_bytes_in_flight}) {}
 
   http::Router router;
   memory::Engine engine;
@@ -147,6 +148,8 @@ absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& 
   if (options.request_timeout <= Duration::zero()) {
     return absl::InvalidArgumentError("request_timeout is not positive");
   }
+  if (options.max_bytes_in_flight < 2)
+    return absl::InvalidArgumentError("max_bytes_in_flight is below 2");
   auto socket = embedded::ListenOn(*where);
   if (!socket.ok()) return socket.status();
   const auto io = http::Reactor::Start();

@@ -46,22 +46,29 @@ PaddleRoutes::PaddleRoutes(http::Router& router, core::Loop& loop, memory::Engin
                            Users& users)
     : loop_(loop), engine_(engine) {
   entries_[kHealthTarget] = {added_++, kHealthEntry};
-  router.Add("GET", kHealthTarget, [](const http::Request&) {
-    return JsonResponse(http::kOk, std::string("{") + kHealthEntry + "}");
-  });
+  router.Add(
+      "GET", kHealthTarget,
+      [](const http::Request&) {
+        return JsonResponse(http::kOk, std::string("{") + kHealthEntry + "}");
+      },
+      http::Load::kUrgent);
   router.Add("", kHealthTarget, [](const http::Request&) {
     return http::Refusal(http::kForbidden, "/healthy cannot be changed");
   });
   for (const std::string method : {"GET", "PUT", "POST", "DELETE"}) {
-    router.Add(method, "/*", [this, &users, method](const http::Request& request) {
-      DropOldRuns();
-      const std::string& key = request.target();
-      http::Response response = method == "GET"      ? Get(key)
-                                : method == "DELETE" ? Delete(key)
-                                                     : Put(key, request.body);
-      if (response.code == http::kOk && !JoinedJob(key + "/").empty()) users.Saw(Users::kPaddle);
-      return response;
-    });
+    router.Add(
+        method, "/*",
+        [this, &users, method](const http::Request& request) {
+          DropOldRuns();
+          const std::string& key = request.target();
+          http::Response response = method == "GET"      ? Get(key)
+                                    : method == "DELETE" ? Delete(key)
+                                                         : Put(key, request.body);
+          if (response.code == http::kOk && !JoinedJob(key + "/").empty())
+            users.Saw(Users::kPaddle);
+          return response;
+        },
+        method == "GET" ? http::Load::kRead : http::Load::kWrite);
   }
 }
 

@@ -23,6 +23,13 @@ http::Response Malformed() {
   return http::Refusal(http::kBadRequest, "the body is not a call of this route");
 }
 
+template <class Call>
+constexpr http::Load LoadOf() {
+  using Answer = typename Call::Answer;
+  if (Is<Answer, Lease> || Is<Answer, core::Nothing>) return http::Load::kUrgent;
+  return Is<Answer, ListResult> ? http::Load::kRead : http::Load::kWrite;
+}
+
 bool HasNews(const PollAnswer& answer) {
   return std::any_of(answer.news.begin(), answer.news.end(),
                      [](const WatchNews& news) { return news.compacted || !news.events.empty(); });
@@ -103,12 +110,15 @@ StoreRoutes::StoreRoutes(http::Router& router, core::Loop& loop, memory::Engine&
 
 template <class Call, class Run>
 void StoreRoutes::Add(http::Router& router, Run run) {
-  router.Add("POST", RouteOf<Call>(), [this, run](const http::Request& request) {
-    CallHeader header;
-    Call call;
-    std::optional<http::Response> refusal = Accept(request, header, call);
-    return refusal ? *std::move(refusal) : run(header.client, call);
-  });
+  router.Add(
+      "POST", RouteOf<Call>(),
+      [this, run](const http::Request& request) {
+        CallHeader header;
+        Call call;
+        std::optional<http::Response> refusal = Accept(request, header, call);
+        return refusal ? *std::move(refusal) : run(header.client, call);
+      },
+      LoadOf<Call>());
 }
 
 template <class Call>

@@ -8,16 +8,34 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "http/budget.h"
 #include "http/reactor.h"
 #include "http/router.h"
 
 namespace muster::http {
+
+// A protocol that shares the port with HTTP.
+class OtherProtocol {
+ public:
+  virtual ~OtherProtocol() = default;
+  // `start` is what a connection has sent, or empty if it has been silent for the whole timeout.
+  virtual bool Claims(std::string_view start) const = 0;
+  virtual void Adopt(core::Fd socket, std::string start) = 0;
+  virtual std::size_t connections() const = 0;
+};
+
+// How many connections a server may have. It leaves the rest of the process some descriptors.
+std::size_t MaxConnections();
 
 struct ListenerOptions {
   // How long a connection may stay idle, take to send a request, or leave a reply unread.
   Duration timeout{30'000};
   // If set, it may refuse a request before the body is read.
   std::function<std::optional<Response>(const Request&)> screen{};
+  // Half is for large requests and half for replies, so that neither can hold up the other.
+  std::size_t max_bytes_in_flight = std::size_t{128} << 20;
+  std::string fields{};  // For every response, as in Response.
+  OtherProtocol* other = nullptr;
 };
 
 // It lives on the reactor's loop.
@@ -28,10 +46,14 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
+  // Answers the requests that are waiting, and all later ones that pass the screen, with this.
+  void RefuseAll(const Response& refusal);
+
  private:
   class Caller;
 
   void Listen();
+  bool Full() const;
   void Accept();
   void MakeRoom();
 
@@ -40,6 +62,8 @@ class Listener {
   const Router& router_;
   ListenerOptions options_;
   std::size_t max_callers_;
+  Budget uploads_, replies_;
+  std::optional<Response> last_word_;
   std::list<std::shared_ptr<Caller>> callers_;  // The longest unserved comes first.
   core::LogThrottle full_log_;
   core::Pending accepting_;

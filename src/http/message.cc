@@ -87,12 +87,11 @@ Response Refusal(int code, const std::string& why, const std::string& field) {
 }
 
 // Clients ignore the phrase after the code. A refusal's body gives the reason.
-std::string Format(const Response& response, bool close, bool with_body) {
+std::string FormatHead(const Response& response, bool close) {
   return absl::StrCat("HTTP/1.1 ", response.code, response.code == kOk ? " OK" : " Error",
                       "\r\nServer: muster\r\nContent-Type: ", response.type,
                       "\r\nContent-Length: ", response.body.size(), "\r\n", response.fields,
-                      close ? "Connection: close\r\n\r\n" : "\r\n",
-                      with_body ? absl::string_view(response.body) : "");
+                      close ? "Connection: close\r\n\r\n" : "\r\n");
 }
 
 }  // namespace muster::http

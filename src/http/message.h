@@ -65,6 +65,7 @@ struct Response {
 
 // A line of text for a person. `field` is one more header line, without its end.
 Response Refusal(int code, const std::string& why, const std::string& field = "");
-std::string Format(const Response& response, bool close, bool with_body);
+// All that comes before the body.
+std::string FormatHead(const Response& response, bool close);
 
 }  // namespace muster::http

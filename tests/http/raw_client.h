@@ -21,9 +21,11 @@ class RawClient {
     CheckCall(fcntl(socket_.get(), F_SETFL, 0), "fcntl");
   }
 
-  void Send(const std::string& bytes) const {
-    send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  void Send(const std::string& bytes, int flags = 0) const {
+    send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | flags);
   }
+
+  bool HasInput() const { return Wait(POLLIN); }
 
   // What arrives up to `end` or, without one, until the server closes the connection.
   std::string Read(const std::string& end = "") const {

@@ -136,6 +136,15 @@ TEST(Server, ATokenGuardsEveryRouteButTheHealthCheck) {
               AllOf(HasSubstr("visible ASCII"), Not(HasSubstr("s3c"))));
 }
 
+TEST(Server, TakesTheTargetThatAProxySends) {
+  const HttpStoreServer server = Serve({.token = "t"});
+  const std::string token = "Authorization: Bearer t\r\n";
+  EXPECT_EQ(Ask(server.url(), "GET http://host/healthy"), R"(200 {"/healthy": "ok"})");
+  EXPECT_EQ(Ask(server.url(), "PUT HTTP://host:1/k", "v", token), "200 ");
+  EXPECT_THAT(Ask(server.url(), "GET http://host", "", token), HasSubstr(R"("/k": "v")"));
+  EXPECT_THAT(Ask(server.url(), "GET http://healthy"), StartsWith("401 "));
+}
+
 TEST(Server, BadRequestsGetClearRefusals) {
   const HttpStoreServer server = Serve();
   const std::string put = "PUT /k HTTP/1.1\r\n";
