@@ -81,6 +81,15 @@ struct LaunchOptions {
   bool run_in_doubt = false;
   // Called on Run's thread. It must not throw, and if it blocks for long the workers are paused.
   std::function<void(const LaunchEvent&)> on_event{};
+
+  std::string run_id{};           // The workers' TORCHELASTIC_RUN_ID. Empty: the job's id.
+  std::optional<bool> is_host{};  // Not for the Launcher: pass it on as JobStoreOptions::host.
+  // The workers' MASTER_ADDR and MASTER_PORT. Empty and 0: rank 0's address, and a free port there.
+  std::string master_addr{};
+  int master_port = 0;
+  // Where the embedded master has that address and port, set this to call JobStore's function of
+  // the same name. The workers then use PyTorch's store on the master, or else a free port.
+  std::function<absl::StatusOr<bool>(std::int64_t, const CallOptions&)> begin_generation{};
 };
 
 // Options from a command line and an environment, as the users of muster, torchrun, Paddle, Slurm
@@ -129,6 +138,8 @@ class Launcher {
   //   Internal            a worker outlived SIGKILL, and is still there
   absl::StatusOr<LaunchResult> Run(const RunOptions& options = {});
 
+  // As a stop of Run, but the workers get `signal` in place of TERM. It does not wait.
+  void Stop(int signal);
   // As a stop of Run, but the workers get no grace period. It does not wait. Before Run, it makes
   // Run fail with Cancelled.
   void Kill();

@@ -29,6 +29,10 @@ class Invocation {
   // An argument, or all of stdin if it is "-".
   absl::StatusOr<std::string> TextOrStdin(std::string_view name) const;
 
+  // Before the store is opened: the one to use if no option names another.
+  void OfferStore(const core::Value& url) {
+    if (!arguments_.Get("endpoints")) arguments_.Offer("master", url);
+  }
   // The store that the options or variables name, opened on first use.
   absl::StatusOr<Store> OpenStore();
   // The same store, or an error if no other process could see it.

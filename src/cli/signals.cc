@@ -89,6 +89,7 @@ absl::Status RunTakingSignals(const std::function<void()>& body,
       last_request = Clock::now();
       if (++requests == 1) {
         stop_signal = signal;
+        pass_on(signal);
         stop_source.request_stop();
       } else if (requests > 2 || !pass_on(SIGKILL)) {
         _exit(kExitSignalBase + stop_signal);

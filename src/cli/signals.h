@@ -22,7 +22,7 @@ void WaitForSignal(Duration limit);
 // For a launcher. `body` runs on another thread, while the main one takes the signals and, as a
 // container's first process, reaps the orphans. TERM, INT, HUP and QUIT request the stop, a second
 // of them is passed on as SIGKILL, and a third ends the process, as does a SIGKILL that `pass_on`
-// refuses. USR1 and USR2 are passed on.
+// refuses. The first is passed on as itself, and so are USR1 and USR2.
 absl::Status RunTakingSignals(const std::function<void()>& body,
                               const std::function<bool(int)>& pass_on);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <mutex>
 #include <utility>
 
@@ -73,6 +74,11 @@ class Launcher::Impl {
                         .report = "the workers' output was lost: " + core::MessageOf(lost)};
   }
 
+  void Stop(int signal) {
+    stop_signal_ = signal;
+    stop_.request_stop();
+  }
+
   void Kill() {
     kill_.request_stop();
     stop_.request_stop();
@@ -85,8 +91,8 @@ class Launcher::Impl {
 
  private:
   absl::StatusOr<LaunchResult> Supervise(launch::SupervisorDriver&& driver) {
-    const std::stop_callback on_kill(kill_.get_token(), [&] { driver.Shutdown(/*kill=*/true); });
-    const std::stop_callback on_stop(stop_.get_token(), [&] { driver.Shutdown(/*kill=*/false); });
+    const std::stop_callback on_kill(kill_.get_token(), [&] { driver.Shutdown(SIGKILL); });
+    const std::stop_callback on_stop(stop_.get_token(), [&] { driver.Shutdown(stop_signal_); });
     Attach(&driver);
     absl::StatusOr<LaunchResult> result = driver.Run();
     Attach(nullptr);
@@ -101,6 +107,7 @@ class Launcher::Impl {
   const Store store_;
   const LaunchOptions options_;
   std::atomic<bool> has_run_ = false;
+  std::atomic<int> stop_signal_ = SIGTERM;
   std::stop_source stop_, kill_;
   std::mutex mutex_;
   launch::SupervisorDriver* driver_ = nullptr;
@@ -128,6 +135,8 @@ Launcher::~Launcher() = default;
 absl::StatusOr<LaunchResult> Launcher::Run(const RunOptions& options) {
   return impl_->Run(options.stop);
 }
+
+void Launcher::Stop(int signal) { impl_->Stop(signal); }
 
 void Launcher::Kill() { impl_->Kill(); }
 

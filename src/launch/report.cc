@@ -32,7 +32,22 @@ std::string UnsettledFailure(const JobStatus& status) {
   return Describe("the last round ended with this failure", *last);
 }
 
-// What every node makes of the record of a job that has ended.
+absl::StatusOr<LaunchResult> AfterFailingToFormAgain(JobStatus status, const Joiner& joiner,
+                                                     const absl::Status& timeout) {
+  const std::string failure = UnsettledFailure(status);
+  if (failure.empty() || !joiner.MissesOnlyFinishedNodes(status)) {
+    return core::WithMessage(timeout, core::MessageOf(timeout) + failure);
+  }
+  // No restart is to be had, which comes to the same as having none left.
+  status.state = JobState::kFailed;
+  status.max_restarts = status.restarts;
+  status.message =
+      "it cannot restart without the nodes that had finished and left: " + core::MessageOf(timeout);
+  return ResultOf(status);
+}
+
+}  // namespace
+
 LaunchResult ResultOf(const JobStatus& status) {
   if (status.state == JobState::kCompleted) return {};
   LaunchResult result{.exit_code = 1,
@@ -53,22 +68,6 @@ LaunchResult ResultOf(const JobStatus& status) {
   }
   return result;
 }
-
-absl::StatusOr<LaunchResult> AfterFailingToFormAgain(JobStatus status, const Joiner& joiner,
-                                                     const absl::Status& timeout) {
-  const std::string failure = UnsettledFailure(status);
-  if (failure.empty() || !joiner.MissesOnlyFinishedNodes(status)) {
-    return core::WithMessage(timeout, core::MessageOf(timeout) + failure);
-  }
-  // No restart is to be had, which comes to the same as having none left.
-  status.state = JobState::kFailed;
-  status.max_restarts = status.restarts;
-  status.message =
-      "it cannot restart without the nodes that had finished and left: " + core::MessageOf(timeout);
-  return ResultOf(status);
-}
-
-}  // namespace
 
 absl::StatusOr<LaunchResult> ReadResult(const Master& master, const Joiner& joiner,
                                         const absl::Status& why, const std::stop_token& stop) {

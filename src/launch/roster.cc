@@ -62,6 +62,8 @@ Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) 
   const Round& round = roster.round;
   const NodeCard& first = roster.nodes[0];
   const std::string world = to_string(roster.world_size), local = to_string(options.workers);
+  // Not if the master has that port and another job's workers use it.
+  const bool as_typed = roster.agent_store || !options.begin_generation;
   Environment env = {
       {"MUSTER_GENERATION", to_string(round.generation)},
       {"GROUP_RANK", to_string(round.rank)},
@@ -70,24 +72,25 @@ Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) 
       {"LOCAL_WORLD_SIZE", local},
       {"ROLE_NAME", options.role},
       {"ROLE_WORLD_SIZE", world},
-      {"MASTER_ADDR", first.host},
-      {"MASTER_PORT", to_string(first.ports[0])},
+      {"MASTER_ADDR", as_typed && !options.master_addr.empty() ? options.master_addr : first.host},
+      {"MASTER_PORT",
+       to_string(as_typed && options.master_port != 0 ? options.master_port : first.ports[0])},
       {"TORCHELASTIC_RESTART_COUNT", to_string(round.restarts)},
       {"TORCHELASTIC_MAX_RESTARTS", to_string(options.node.max_restarts)},
-      {"TORCHELASTIC_RUN_ID", options.node.job},
+      {"TORCHELASTIC_RUN_ID", options.run_id.empty() ? options.node.job : options.run_id},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT"},
-      {"TORCHELASTIC_USE_AGENT_STORE", "False"},  // So worker 0 hosts PyTorch's store.
+      {"TORCHELASTIC_USE_AGENT_STORE", roster.agent_store ? "True" : "False"},
       {"PADDLE_MASTER", Endpoint(first, 0)},
       {"PADDLE_NNODES", to_string(round.size)},
       {"PADDLE_GLOBAL_SIZE", world},
       {"PADDLE_TRAINERS_NUM", world},
       {"PADDLE_LOCAL_SIZE", local},
-      {"POD_NAME", round.peers[round.rank].name},
   };
   env.insert(options.env.begin(), options.env.end());
-  const auto unless_set = [&](const char* name, const char* value) {
+  const auto unless_set = [&](const char* name, const std::string& value) {
     if (std::getenv(name) == nullptr) env.emplace(name, value);
   };
+  unless_set("POD_NAME", round.peers[round.rank].name);
   unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (options.workers > 1) unless_set("OMP_NUM_THREADS", "1");
   return env;

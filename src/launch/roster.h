@@ -34,7 +34,8 @@ struct Roster {
   std::vector<NodeCard> nodes{};  // By rank.
   int first_rank = 0;             // Of this node's workers.
   int world_size = 0;
-  Duration start_delay{};  // The longest that any node asks for.
+  Duration start_delay{};    // The longest that any node asks for.
+  bool agent_store = false;  // What LaunchOptions::begin_generation answered.
 };
 
 // InvalidArgument names a peer that is no launcher, or whose address the others cannot use.

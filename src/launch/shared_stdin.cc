@@ -24,6 +24,8 @@ absl::Status TooLong() {
 
 }  // namespace
 
+bool GetsTerminal(int workers) { return workers == 1 && tcgetpgrp(STDIN_FILENO) == getpgrp(); }
+
 SharedStdin::SharedStdin() : start_(lseek(STDIN_FILENO, 0, SEEK_CUR)) {
   struct stat about = {};
   if (fstat(STDIN_FILENO, &about) == 0) type_ = about.st_mode & S_IFMT;

@@ -14,6 +14,9 @@
 
 namespace muster::launch {
 
+// Whether the worker is to have the terminal, as for a debugger. Several would fight for its lines.
+bool GetsTerminal(int workers);
+
 // A file is opened anew for each worker. A pipe or a socket is copied to each, and no more is taken
 // from it than some worker has read, since the rest may be meant for the next command of a script.
 class SharedStdin {

@@ -61,7 +61,12 @@ absl::StatusOr<LaunchResult> SupervisorDriver::Run() {
   return *std::move(result_);
 }
 
-void SupervisorDriver::Shutdown(bool kill) { inbox_.Post(Telling(event::Shutdown{kill})); }
+void SupervisorDriver::Shutdown(int signal) {
+  inbox_.Post([this, signal] {
+    stop_signal_ = signal;
+    events_.emplace_back(event::Shutdown{signal == SIGKILL});
+  });
+}
 
 void SupervisorDriver::Signal(int signal) {
   inbox_.Post([this, signal] {
@@ -116,6 +121,12 @@ void SupervisorDriver::Do(const action::Join& /*join*/) {
     absl::StatusOr<Roster> roster =
         joiner_.Join(master_, stop, [this] { inbox_.Post(Telling(event::Spare{})); });
     if (!roster.ok()) return Telling(event::JoinFailed{roster.status()});
+    if (options_.begin_generation) {
+      const absl::StatusOr<bool> ours = options_.begin_generation(
+          roster->round.generation, {.timeout = options_.join_timeout, .stop = stop});
+      if (!ours.ok()) return Telling(event::JoinFailed{ours.status()});
+      roster->agent_store = *ours;
+    }
     return [this, roster = *std::move(roster)]() mutable { OnJoined(std::move(roster)); };
   });
 }

@@ -2,6 +2,7 @@
 // of the store.
 #pragma once
 
+#include <csignal>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -44,7 +45,7 @@ class SupervisorDriver {
   absl::StatusOr<LaunchResult> Run();
 
   // From any thread.
-  void Shutdown(bool kill);
+  void Shutdown(int signal);  // What the workers get.
   void Signal(int signal);
 
  private:
@@ -68,7 +69,9 @@ class SupervisorDriver {
   void Do(const action::ResumeWorkers& /*resume*/) {
     workers_->Send(process::Request::Kind::kResume);
   }
-  void Do(const action::StopWorkers& /*stop*/) { workers_->Send(process::Request::Kind::kStop); }
+  void Do(const action::StopWorkers& /*stop*/) {
+    workers_->Send(process::Request::Kind::kStop, stop_signal_);
+  }
   void Do(const action::KillWorkers& /*kill*/) { workers_->Send(process::Request::Kind::kKill); }
   void Do(const action::SetTimer& timer) { timer_ = timer.at; }
   void Do(const action::Exit& exit) { result_ = exit.result; }
@@ -90,6 +93,7 @@ class SupervisorDriver {
   process::BootTime guard_deadline_{};
   SharedStdin input_;
   std::optional<WorkerGroup> workers_;
+  int stop_signal_ = SIGTERM;
   bool reader_gone_ = false;
 
   std::stop_source call_;  // Of the latest call to the store.

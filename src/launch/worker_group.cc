@@ -58,6 +58,7 @@ WorkerGroup::WorkerGroup(const LaunchOptions& options, const Roster& roster,
       output_(output),
       tell_(std::move(tell)),
       guard_(std::move(guard)) {
+  guard_.own_session = GetsTerminal(options.workers);
   // For files that workers read or write.
   std::string folder = output.BeginGeneration(roster.round.generation, roster.nodes[0].stamp);
   if (folder.empty()) folder = guard_.scratch_folder = MakeScratchFolder();
@@ -72,7 +73,7 @@ WorkerGroup::~WorkerGroup() {
 
 absl::Status WorkerGroup::StartWorker(int local_rank) {
   if (!environments_.ok()) return environments_.status();
-  const absl::StatusOr<core::Fd> in = input_.Open();
+  const absl::StatusOr<core::Fd> in = guard_.own_session ? core::Fd() : input_.Open();
   if (!in.ok()) return in.status();
   absl::StatusOr<core::Pipe> out = core::MakePipe(), err = core::MakePipe();
   if (!out.ok()) return out.status();

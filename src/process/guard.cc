@@ -65,7 +65,7 @@ class Guard {
  private:
   bool Prepare() {
     // So that what is aimed at the owner, by its group or its name, misses the guard.
-    setpgid(0, 0);
+    plan_.own_session ? setsid() : setpgid(0, 0);
     for (int stream = 0; stream < kSocket; ++stream) {
       if (plan_.streams[stream] >= 0) dup2(plan_.streams[stream], stream);
     }
@@ -180,12 +180,12 @@ class Guard {
     RestartHelpersGrace();
   }
 
-  void Stop() {
+  void Stop(int signal) {
     if (paused_) return Kill();  // To act on TERM it would have to run.
     if (killing_ || std::exchange(stopping_, true)) return;
     // A failed worker's helpers are about to be killed anyway.
     if (worker_ == 0 && !succeeded_ && kill_at_ != kNever) return;
-    SignalAll(SIGTERM, WalkOrder::kChildrenFirst);
+    SignalAll(signal, WalkOrder::kChildrenFirst);
     SignalAll(SIGCONT, WalkOrder::kChildrenFirst);  // A suspended process would not act on it.
     kill_at_ = BootNow() + plan_.grace;
   }
@@ -242,7 +242,7 @@ class Guard {
       case Request::Kind::kSignalAll:
         return SignalAll(signal, WalkOrder::kChildrenFirst);
       case Request::Kind::kStop:
-        return Stop();
+        return Stop(signal != 0 ? signal : SIGTERM);
       case Request::Kind::kKill:
         return Kill();
       case Request::Kind::kHoldGrace:

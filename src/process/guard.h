@@ -26,7 +26,7 @@ struct Request {
     kResume,        // Refused, with another kPaused, while the deadline is past.
     kSignalWorker,  // Signal `value`, to the worker's own process.
     kSignalAll,
-    kStop,  // TERM, and KILL after the grace period. What is paused is killed instead.
+    kStop,  // Signal `value` or TERM, then KILL after the grace period. What is paused is killed.
     kKill,
     kHoldGrace,  // While `value` is 1 the helpers may be waiting for the owner to read.
   };
@@ -57,6 +57,7 @@ struct GuardPlan {
   const char* working_dir = "";
   std::array<int, 3> streams{-1, -1, -1};
   bool take_terminal = false;
+  bool own_session = false;
   std::chrono::nanoseconds grace{};
   BootTime deadline = kNever;
   const char* scratch_folder = "";  // Removed if the owner dies.

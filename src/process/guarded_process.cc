@@ -80,6 +80,7 @@ absl::StatusOr<std::unique_ptr<GuardedProcess>> GuardedProcess::Start(const Prog
                        .working_dir = program.working_dir.c_str(),
                        .streams = program.streams,
                        .take_terminal = tcgetpgrp(process->terminal_.get()) == getpgrp(),
+                       .own_session = options.own_session,
                        .grace = std::min(options.grace, kLongestGrace),
                        .deadline = options.deadline,
                        .scratch_folder = options.scratch_folder.c_str(),

@@ -39,6 +39,8 @@ struct GuardOptions {
   BootTime deadline = kNever;
   std::string scratch_folder{};  // An absolute path, which is removed if this process is killed.
   int held_fd = -1;              // The guard keeps it open.
+  // With no controlling terminal, the worker can read one while its keys still signal the owner.
+  bool own_session = false;
 };
 
 class GuardedProcess {

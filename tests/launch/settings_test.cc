@@ -21,7 +21,8 @@ Words Split(const std::string& line) { return absl::StrSplit(line, ' ', absl::Sk
 absl::StatusOr<LaunchSettings> Parse(const std::string& variables, const std::string& line) {
   Environment env;
   for (const std::string& word : Split(variables))
-    env.insert(absl::StrSplit(word, absl::MaxSplits('=', 1)));
+    env[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+  env.emplace("CUDA_VISIBLE_DEVICES", "");  // Whatever this machine has.
   return ParseLaunchSettings(Split(line), env, {{"log-level", "LEVEL"}});
 }
 
@@ -62,11 +63,21 @@ struct Case {
 };
 
 const std::string kSlurm =
-    "SLURM_JOB_ID=4100 SLURM_NNODES=3 SLURM_NODEID=1 SLURM_JOB_NODELIST=gpu[08-10] ";
-const std::string kPod = "KUBERNETES_SERVICE_HOST=api ";
+    "SLURM_JOB_ID=4100 SLURM_NNODES=3 SLURM_NODEID=1 SLURM_JOB_NODELIST=gpu[08-10] "
+    "SLURM_STEP_NUM_NODES=3 ";
+const std::string kPod = "KUBERNETES_SERVICE_HOST=api POD_NAMESPACE=ml ";
+
+void ExpectSummaries(const std::vector<Case>& cases,
+                     std::string (*summary)(const LaunchOptions&) = Summary) {
+  for (const auto& [variables, line, expected] : cases) {
+    const auto settings = Parse(variables, line);
+    EXPECT_EQ(settings.ok() ? summary(settings->options) : settings.status().ToString(), expected)
+        << variables << " " << line;
+  }
+}
 
 TEST(Settings, UsualCommandLines) {
-  const Case cases[] = {
+  ExpectSummaries({
       // muster
       {"", "--nproc-per-node 4 -- ./train --lr 1", "workers=4 | ./train --lr 1"},
       {"MUSTER_MASTER=etcd://e:2379", "--job j --nnodes 2:4 --ttl 5 --stop-in-doubt -- t.py",
@@ -126,7 +137,7 @@ TEST(Settings, UsualCommandLines) {
       {kPod + "PET_NNODES=4 PET_NPROC_PER_NODE=auto CUDA_VISIBLE_DEVICES=0,1 PET_NODE_RANK=2 "
               "PET_MASTER_ADDR=j-node-0-0.j PET_MASTER_PORT=29500 JOB_COMPLETION_INDEX=2 "
               "HOSTNAME=j-node-0-2",
-       "t.py", "j-node-0-0.j:29500 job=j-node-0 nodes=4:4 rank=2 workers=2 name=j-node-0-2"},
+       "t.py", "j-node-0-0.j:29500 nodes=4:4 rank=2 workers=2 name=j-node-0-2"},
       {kPod + "MASTER_ADDR=j-master-0 MASTER_PORT=23456 RANK=1 WORLD_SIZE=3", "t.py",
        "j-master-0:23456 nodes=3:3 rank=1"},
       {kPod + "PET_RDZV_ENDPOINT=j-worker-0:23456 PET_RDZV_BACKEND=c10d PET_NNODES=1:3 "
@@ -134,15 +145,124 @@ TEST(Settings, UsualCommandLines) {
        "t.py", "j-worker-0:23456 job=x nodes=1:3 restarts=100"},
       {kPod + "PET_STANDALONE= PET_NNODES=1:3 PET_RDZV_ENDPOINT=j-worker-0:1", "t.py", "memory://"},
       {kPod + "JOB_COMPLETION_INDEX=3 HOSTNAME=bert-3", "--nnodes 4 t.py",
-       "bert-0.bert:29500 job=bert nodes=4:4 rank=3 name=bert-3"},
+       "bert-0.bert:29500 job=ml.bert nodes=4:4 rank=3 name=bert-3"},
       {kPod + "PADDLE_JOB_ID=p PADDLE_NNODES=2 PADDLE_MASTER=p-worker-0:36543 POD_IP=p1", "t.py",
        "p-worker-0:36543 job=p nodes=2:2 host=p1"},
-  };
-  for (const auto& [variables, line, expected] : cases) {
-    const auto settings = Parse(variables, line);
-    EXPECT_EQ(settings.ok() ? Summary(settings->options) : settings.status().ToString(), expected)
-        << variables << " " << line;
-  }
+  });
+}
+
+TEST(Settings, FlagsAreReadAsArgparseReadsThem) {
+  ExpectSummaries({
+      {"", "--nnode=1 --nproc_per 2 --max 5 t.py", "workers=2 restarts=5"},
+      {"", "--log-dir L -r3 -t=2 t.py", "logs=L no-stdout"},
+      {"", "--role= --rdzv_id= --rdzv_endpoint= --rdzv_conf= --log_dir= --gpus= t.py", "role="},
+      {"", "--log_overwrite False --enable_gpu_log True --legacy 0 --sort_ip False t.py", ""},
+      {"", "--sort-ip true", "by-address | true"},
+      {"", "--selected_gpus 0,1 t.py", "workers=2 gpus=0,1"},
+  });
+}
+
+TEST(Settings, WhatChangesNothingIsAccepted) {
+  ExpectSummaries({
+      {"PET_SIGNALS_TO_HANDLE=SIGTERM,SIGINT,SIGHUP,SIGQUIT PET_EVENT_LOG_HANDLER=null "
+       "PET_RUN_PATH=0 PET_MONITOR_INTERVAL=5",
+       "--logs-specs default -r 0:1,1:2 t.py", ""},
+      {"", "--standalone --master_port=123456 t.py", "memory://"},
+      {"", "--rdzv_conf rdzv_backend=c10d,store_type=tcp,close_timeout=1 t.py", ""},
+      {"", "--rdzv_conf keep_alive_interval=5 t.py", "ttl=15"},
+      {"", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n0 --node-rank 0 t.py",
+       "n0:29400 nodes=2:2"},
+      {kPod + "MASTER_PORT=tcp://10.0.0.7:29500 JOB_COMPLETION_INDEX=1 HOSTNAME=j-1",
+       "--nnodes 2 t.py", "j-0.j:29500 job=ml.j nodes=2:2 rank=1 name=j-1"},
+  });
+}
+
+TEST(Settings, WhatWasTypedBeatsWhatSlurmImplies) {
+  const std::string batch =
+      "SLURM_JOB_ID=4100 SLURM_NNODES=4 SLURM_NODEID=0 SLURM_JOB_NODELIST=n[1-4] "
+      "SLURMD_NODENAME=n1 ";
+  const std::string one_node_step =
+      batch + "SLURM_STEP_ID=3 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NODELIST=n2 SLURMD_NODENAME=n2 ";
+  ExpectSummaries({
+      {batch, "--job j --nproc-per-node 2 t.py", "job=j workers=2"},
+      {batch + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_NODES=4", "--job j t.py", "job=j"},
+      {batch + "SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=4 SLURM_PTY_PORT=1", "--job j t.py", "job=j"},
+      {batch, "--nnodes 2 --node-rank 0 t.py", "n1:61444 job=slurm-4100 nodes=2:2 rank=0"},
+      {one_node_step, "--nnodes 2 --node-rank 1 t.py", "n1:61444 job=slurm-4100 nodes=2:2 rank=1"},
+      {one_node_step, "--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint n1 t.py",
+       "n1:29400 job=slurm-4100 nodes=1:2"},
+      {one_node_step + "SLURM_LOCALID=1", "--job j t.py", "job=j rank=0"},
+      {kSlurm + "MASTER_PORT=6000", "--master-addr a t.py",
+       "a:29500 job=slurm-4100 nodes=3:3 rank=1"},
+  });
+}
+
+TEST(Settings, WhatWasTypedBeatsWhatKubernetesImplies) {
+  const std::string pod = kPod + "JOB_COMPLETION_INDEX=0 HOSTNAME=set-b-0-0 JOB_UID=9f ";
+  ExpectSummaries({
+      {pod, "--nnodes 2 t.py",
+       "set-b-0-0.set-b-0:29500 job=ml.set-b-0.9f nodes=2:2 rank=0 name=set-b-0-0"},
+      {pod + "MASTER_PORT=tcp://10.0.0.7:1",
+       "--nnodes 2 --node-rank 1 --master-addr a --master-port 7 t.py",
+       "a:7 nodes=2:2 rank=1 name=set-b-0-0"},
+      {pod, "--nnodes 2 --node-rank 0 --master a:7 t.py", "a:7 nodes=2:2 rank=0 name=set-b-0-0"},
+      {pod, "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a t.py",
+       "a:29400 nodes=2:2 name=set-b-0-0"},
+  });
+}
+
+TEST(Settings, SayWhoHostsAndWhatWorkersAreTold) {
+  ExpectSummaries(
+      {
+          {"", "--nnodes 2 --node-rank 0 --master-addr a --master-port 7 t.py", "hosts a 7 none"},
+          {"", "--nnodes 2 --node-rank 1 --rdzv-endpoint a:7 --rdzv-id j t.py", "joins a 7 j"},
+          {"", "--nnodes 2 --master-addr [fd00::1] t.py", "? fd00::1 29500 none"},
+          {"", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a --rdzv-conf is_host=True t.py",
+           "hosts  0 none"},
+          {"", "--nnodes 2 --node-rank 0 --master a:7 t.py", "?  0 none"},
+          {"", "--master-port 7 t.py", "?  7 none"},
+          {"", "--nnodes 2 --job j --master etcd://e --master-addr a --master-port 7 t.py",
+           "?  7 j"},
+          {kSlurm + "SLURM_RESTART_COUNT=1", "t.py", "joins gpu08 61444 none"},
+          {kSlurm + "MASTER_ADDR=a", "t.py", "? a 29500 none"},
+          {kSlurm + "MUSTER_MASTER=etcd://e", "t.py", "?  0 none"},
+          {kPod + "MASTER_ADDR=a RANK=0 WORLD_SIZE=2", "t.py", "hosts a 29500 none"},
+      },
+      [](const LaunchOptions& o) {
+        const std::string role = !o.is_host ? "? " : *o.is_host ? "hosts " : "joins ";
+        return role + o.master_addr + " " + std::to_string(o.master_port) + " " + o.run_id;
+      });
+  const std::string id = Parse("", "t.py")->options.run_id;
+  EXPECT_THAT(id, testing::MatchesRegex("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+  EXPECT_NE(Parse("", "--standalone t.py")->options.run_id, id);
+}
+
+TEST(Settings, DevicesAreCountedByEachVendorsVariables) {
+  ExpectSummaries({
+      {"HIP_VISIBLE_DEVICES=0,1 CUDA_VISIBLE_DEVICES=0,1,2", "--nproc gpu t.py", "workers=2"},
+      {"ROCR_VISIBLE_DEVICES=3,4,5", "--nproc auto t.py", "workers=3"},
+      {"ZE_AFFINITY_MASK=0,1", "--nproc xpu t.py", "workers=2"},
+      {"CUDA_VISIBLE_DEVICES=0,1,-1,2", "--nproc gpu t.py", "workers=2"},
+      // Paddle's users get a worker for each, and torchrun's one in all.
+      {"CUDA_VISIBLE_DEVICES=4,5", "--job_id j t.py", "job=j workers=2"},
+      {"CUDA_VISIBLE_DEVICES=4,5", "--rdzv_id j --max_restart 3 t.py", "job=j"},
+      {"CUDA_VISIBLE_DEVICES=4,5 PADDLE_NNODES=1", "--nproc_per_node 1 t.py", "gpus=0,1"},
+      {"XPU_VISIBLE_DEVICES=6,7", "--devices 7 t.py", "xpus=1"},
+      {"CUDA_VISIBLE_DEVICES=GPU-a,GPU-b", "--gpus 1 t.py", "gpus=1"},
+      {"PADDLE_XCCL_BACKEND=mlu MLU_VISIBLE_DEVICES=2,3", "--devices 3 t.py", "mlus=1"},
+  });
+  ExpectSummaries(
+      {{"", "t.py", "gloo"},
+       {"CUDA_VISIBLE_DEVICES=0", "t.py", ""},
+       {"PADDLE_DISTRI_BACKEND=nccl", "t.py", ""},
+       {"PADDLE_XCCL_BACKEND=npu", "t.py", "xccl"}},
+      [](const LaunchOptions& o) { return Environment(o.env)["PADDLE_DISTRI_BACKEND"]; });
+}
+
+TEST(Settings, TheDefaultTtlGrowsWithTheJob) {
+  ExpectSummaries({{"", "--nnodes 1024 t.py", "nodes=1024:1024"},
+                   {"", "--nnodes 10000 t.py", "nodes=10000:10000 ttl=60"},
+                   {"", "--nnodes 10000 --ttl 5 t.py", "nodes=10000:10000 ttl=5"}});
 }
 
 TEST(Settings, RefusalsNameTheFlagOrVariable) {
@@ -153,7 +273,13 @@ TEST(Settings, RefusalsNameTheFlagOrVariable) {
       {"PET_VIRTUAL_LOCAL_RANK=1", "t.py", "muster has no PET_VIRTUAL_LOCAL_RANK"},
       {"", "--frobnicate=secret t.py", "unknown option \"--frobnicate\""},
       {"", "--rdzv-backend zeus t.py", "--rdzv-backend: \"zeus\""},
-      {"", "--rdzv-conf is_host=1 t.py", "--rdzv-conf: \"is_host\""},
+      {"", "--rdzv-conf ssl_cert=c t.py", "--rdzv-conf: \"ssl_cert\""},
+      {"", "--rdzv-conf is_host=maybe t.py", "--rdzv-conf is_host takes no value"},
+      {"", "--log_overwrite True t.py", "muster has no --log_overwrite"},
+      {"PET_SIGNALS_TO_HANDLE=SIGTERM,SIGUSR1", "t.py", "muster has no PET_SIGNALS_TO_HANDLE"},
+      {"", "--rdzv 1 t.py", "--rdzv could be"},
+      {"", "--job= t.py", "--job: \"\" is empty"},
+      {"", "--nnodes 2 --master-port 123456 t.py", "--master-port: \"123456\""},
       {"", "--run_mode ps t.py", "--run_mode: \"ps\""},
       {"PET_NNODES=4:2", "t.py", "PET_NNODES: "},
       {"", "--nproc_per_node 0 t.py", "--nproc_per_node: \"0\" is not a whole number from 1"},

@@ -8,9 +8,12 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "base/log.h"
 #include "base/shell.h"
 #include "base/status.h"
 #include "base/terminal.h"
+#include "base/text.h"
 #include "base/worker.h"
 #include "cli/command.h"
 #include "cli/hosting.h"
@@ -79,8 +82,13 @@ class SignalTarget {
 
   bool PassOn(int signal) {
     const std::lock_guard lock(mutex_);
-    if (launcher_ != nullptr) signal == SIGKILL ? launcher_->Kill() : launcher_->Signal(signal);
-    return launcher_ != nullptr;
+    if (launcher_ == nullptr) return false;
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+      launcher_->Signal(signal);
+    } else {
+      signal == SIGKILL ? launcher_->Kill() : launcher_->Stop(signal);
+    }
+    return true;
   }
 
  private:
@@ -163,6 +171,12 @@ absl::StatusOr<int> Run(Invocation& unparsed) {
   SignalTarget signals;
   absl::StatusOr<Invocation> invocation = Invocation::Create(AsArguments(*settings));
   if (!invocation.ok()) return invocation.status();
+  const MasterOptions& node = settings->options.node;
+  if (!invocation->arguments().Get("ttl") && node.heartbeat_ttl != MasterOptions{}.heartbeat_ttl) {
+    core::Log(LogLevel::kInfo,
+              absl::StrCat("the TTL is ", core::FormatDuration(node.heartbeat_ttl), ", to suit ",
+                           node.max_peers, " nodes; --ttl sets another"));
+  }
   if (settings->dry_run) return PrintSettings(*settings);
   int code = 0;
   const absl::Status ran =

@@ -28,7 +28,8 @@ constexpr Flag kNodeFlags[] = {
     {"value", "TEXT", "", "", "What the peers are told about this node"},
     {"last-call", "D", "elastic-timeout", "PADDLE_ELASTIC_TIMEOUT",
      "Between MIN and MAX, the wait for one more node (default 10s)"},
-    {"ttl", "D", "", "", "The silence after which a node is dead (default 10s)"},
+    {"ttl", "D", "", "",
+     "The silence after which a node is dead (default 10s, more in a large job)"},
     {"rejoin-timeout", "D", "", "", "How long a live member's place is held for it (default 1m)"},
     {"retention", "D", "", "", "How long the job's record outlives it (default 7d)"},
 };
@@ -36,10 +37,11 @@ constexpr Flag kNodeFlags[] = {
 constexpr Flag kFlags[] = {
     {"master", "URL", "", "MUSTER_MASTER,PADDLE_MASTER", "The store (default: host one here)"},
     {"nproc-per-node", "K", "nproc", "PET_NPROC_PER_NODE,PADDLE_NPROC_PER_NODE",
-     "Workers on this node: a number (default 1), gpu, cpu or auto"},
+     "Workers on this node: a number (default 1), gpu, xpu, cpu or auto"},
     {"max-restarts", "R", "max-restart", "PET_MAX_RESTARTS,PADDLE_MAX_RESTART",
      "How often a failed worker may restart the job (default 3)"},
-    {"devices", "ID,...", "gpus,xpus,npus", "PADDLE_DEVICES", "The devices to share out"},
+    {"devices", "ID,...", "gpus,xpus,npus,selected-gpus", "PADDLE_DEVICES",
+     "The devices to share out"},
     {"role", "NAME", "", "PET_ROLE", "The workers' ROLE_NAME"},
     {"log-dir", "DIR", "", "PET_LOG_DIR,PADDLE_LOG_DIR", "Also write the workers' output here"},
     {"prefix", "TEXT", "log-line-prefix-template",
@@ -67,6 +69,7 @@ constexpr Flag kFlags[] = {
     {"monitor-interval", "V"},
     {"start-method", "V"},
     {"use-env", ""},
+    {"enable-gpu-log", "[BOOL]"},
     {"ips", "V", "", "PADDLE_IPS"},
     {"start-port", "V", "", "PADDLE_START_PORT"},
     {"elastic-level", "V", "", "PADDLE_ELASTIC_LEVEL"},
@@ -77,17 +80,21 @@ constexpr Flag kFlags[] = {
 struct Lack {
   Flag flag;
   const char* why;
+  const char* harmless = "";  // What it may list all the same, since muster does that anyway.
 };
 
 constexpr Lack kLacks[] = {
     {{"run-path", "", "", "PET_RUN_PATH"}, "each worker is a process of its own, so leave it out"},
-    {{"logs-specs", "V"}, "it loads no Python plug-ins"},
-    {{"event-log-handler", "V", "", "PET_EVENT_LOG_HANDLER"}, "it loads no Python plug-ins"},
+    {{"logs-specs", "V"}, "it loads no Python plug-ins", "default"},
+    {{"event-log-handler", "V", "", "PET_EVENT_LOG_HANDLER"},
+     "it loads no Python plug-ins",
+     "null"},
     {{"numa-binding", "V"}, "start the workers through numactl instead"},
     {{"virtual-local-rank", "", "", "PET_VIRTUAL_LOCAL_RANK"},
      "set the visible device in a wrapper instead"},
     {{"signals-to-handle", "V", "", "PET_SIGNALS_TO_HANDLE"},
-     "TERM, INT, HUP and QUIT stop the workers, and USR1 and USR2 are passed on"},
+     "TERM, INT, HUP and QUIT stop the workers, and USR1 and USR2 are passed on",
+     "SIGTERM,SIGINT,SIGHUP,SIGQUIT"},
     {{"duplicate-stdout-filters", "V", "", "PET_DUPLICATE_STDOUT_FILTERS"}, "search the logs"},
     {{"duplicate-stderr-filters", "V", "", "PET_DUPLICATE_STDERR_FILTERS"}, "search the logs"},
     {{"log-overwrite", "[BOOL]", "", "PADDLE_LOG_OVERWRITE"}, "logs are never overwritten"},
@@ -97,7 +104,7 @@ constexpr Lack kLacks[] = {
     {{"auto-parallel-config", "V", "auto-tuner-json", "PADDLE_AUTO_PARALLEL_CONFIG"},
      "it does not plan or tune a job"},
     {{"auto-cluster-config", "[BOOL]"}, "it does not plan or tune a job"},
-    {{"legacy", "[BOOL]", "enable-gpu-log,print-completion"}, "leave it out"},
+    {{"legacy", "[BOOL]", "print-completion"}, "leave it out"},
 };
 
 std::vector<Flag> AllFlags() {
@@ -155,6 +162,12 @@ std::string WithPort(const std::string& host, const std::string& port) {
   return (colons == 0 ? host : "[" + host + "]") + ":" + port;
 }
 
+void DropEmptyFlags(RawSettings& raw) {
+  for (const char* name : {"job", "devices", "rdzv-endpoint", "rdzv-backend", "ips", "name"}) {
+    if (raw.Find(name) == "" && raw.Get(name)->source != "--job") raw.Erase(name);
+  }
+}
+
 absl::Status ReadVariables(const Environment& env, RawSettings& raw) {
   for (const Flag& flag : AllFlags()) {
     for (const std::string& name : SplitList(flag.variables)) {
@@ -171,10 +184,12 @@ absl::Status ReadVariables(const Environment& env, RawSettings& raw) {
 }
 
 absl::Status CheckNothingLacks(const RawSettings& raw) {
-  for (const auto& [flag, why] : kLacks) {
-    const Value* value = raw.Get(flag.name);
-    if (value == nullptr || value->AsSwitch().value_or(*value).text == "false") continue;
-    return absl::InvalidArgumentError("muster has no " + value->source + ": " + why);
+  for (const auto& [flag, why, harmless] : kLacks) {
+    const std::vector<std::string> allowed = SplitList(std::string(harmless) + ",false,0");
+    for (const std::string& item : SplitList(raw.Text(flag.name))) {
+      if (std::find(allowed.begin(), allowed.end(), item) != allowed.end()) continue;
+      return absl::InvalidArgumentError("muster has no " + raw.Get(flag.name)->source + ": " + why);
+    }
   }
   return absl::OkStatus();
 }

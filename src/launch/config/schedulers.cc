@@ -1,189 +1,150 @@
-// What Slurm and Kubernetes say about a job.
+// What Slurm and Kubernetes say about a job. They describe an allocation, a step or a Job, and that
+// is taken for the training job only as far as it agrees with what the user typed.
 #include <algorithm>
-#include <charconv>
 #include <climits>
-#include <cstdint>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "base/text.h"
+#include "io/text_file.h"
 #include "launch/config/raw_settings.h"
-#include "rendezvous/limits.h"
 
 namespace muster::launch {
-namespace {
-
-using Names = std::vector<std::string>;
-
-using rendezvous::kMaxNameBytes;
-
-constexpr std::size_t kMaxHosts = rendezvous::kMaxPeers;
-
-bool IsSeparator(char c) { return c == ',' || absl::ascii_isspace(c); }
-
-absl::Status TooManyHosts() { return absl::InvalidArgumentError("it has more than 32,768 names"); }
-
-std::optional<std::uint32_t> ParseDigits(const std::string& text) {
-  std::uint32_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
-// "001,007-009". The first number of a range gives its width.
-absl::StatusOr<Names> ExpandRanges(const std::string& text) {
-  Names numbers;
-  for (const std::string& range : Names(absl::StrSplit(text, ','))) {
-    const Names ends = absl::StrSplit(range, absl::MaxSplits('-', 1));
-    const auto first = ParseDigits(ends.front()), last = ParseDigits(ends.back());
-    if (!first || !last || *first > *last || ends.front().size() > kMaxNameBytes) {
-      return absl::InvalidArgumentError(core::Quote(range) + " is not a range such as 007-015");
-    }
-    if (numbers.size() + (*last - *first) >= kMaxHosts) return TooManyHosts();
-    for (std::uint64_t number = *first; number <= *last; ++number) {
-      std::string digits = std::to_string(number);
-      if (digits.size() < ends.front().size())
-        digits.insert(0, ends.front().size() - digits.size(), '0');
-      numbers.push_back(std::move(digits));
-    }
-  }
-  return numbers;
-}
-
-// Expands the pattern that `rest` begins with, and leaves `rest` at the separator after it.
-absl::StatusOr<Names> ExpandPattern(std::string_view& rest) {
-  Names names = {""};
-  while (!rest.empty() && !IsSeparator(rest[0])) {
-    const bool ranges = rest[0] == '[';
-    const std::size_t end = ranges ? rest.find(']') : rest.find_first_of("[], \t\n\v\f\r");
-    if (rest[0] == ']' || (ranges && end == std::string_view::npos)) {
-      return absl::InvalidArgumentError("its brackets do not match");
-    }
-    const absl::StatusOr<Names> parts = ranges ? ExpandRanges(std::string(rest.substr(1, end - 1)))
-                                               : Names{std::string(rest.substr(0, end))};
-    if (!parts.ok()) return parts.status();
-    if (names.size() * parts->size() > kMaxHosts) return TooManyHosts();
-    rest.remove_prefix(ranges ? end + 1 : std::min(end, rest.size()));
-    Names longer;
-    for (const std::string& name : names) {
-      for (const std::string& part : *parts) {
-        if (name.size() + part.size() > kMaxNameBytes) {
-          return absl::InvalidArgumentError("a name is longer than 255 bytes");
-        }
-        longer.push_back(name + part);
-      }
-    }
-    names = std::move(longer);
-  }
-  return names;
-}
-
-absl::StatusOr<Names> ExpandPatterns(std::string_view rest) {
-  if (!std::all_of(rest.begin(), rest.end(),
-                   [](char c) { return absl::ascii_isgraph(c) || IsSeparator(c); })) {
-    return absl::InvalidArgumentError("it has a character that no host's name has");
-  }
-  Names all;
-  while (!rest.empty()) {
-    if (IsSeparator(rest[0])) {
-      rest.remove_prefix(1);
-      continue;
-    }
-    const absl::StatusOr<Names> names = ExpandPattern(rest);
-    if (!names.ok()) return names.status();
-    if (all.size() + names->size() > kMaxHosts) return TooManyHosts();
-    all.insert(all.end(), names->begin(), names->end());
-  }
-  if (all.empty()) return absl::InvalidArgumentError("it is empty");
-  return all;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list) {
-  absl::StatusOr<Names> names = ExpandPatterns(list);
-  if (names.ok()) return names;
-  return core::WithContext(names.status(), "the host list " + core::Quote(list));
-}
-
 namespace {
 
 // Above the ports that Linux gives to outgoing connections.
 constexpr int kFirstSlurmPort = 61'440;
 constexpr int kSlurmPorts = 4'096;
+constexpr const char* kNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-std::optional<Value> FirstOf(const Environment& env, const Names& names) {
+Value Implied(std::string text, std::string source) {
+  return {std::move(text), std::move(source), Origin::kScheduler};
+}
+
+std::optional<Value> FirstOf(const Environment& env, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    const std::string text = Variable(env, name);
-    if (!text.empty()) return Value{text, name, Origin::kScheduler};
+    if (std::string text = Variable(env, name); !text.empty()) return Implied(text, name);
   }
   return std::nullopt;
 }
 
-void OfferFirstOf(const Environment& env, const Names& names, const char* setting,
-                  RawSettings& raw) {
-  if (std::optional<Value> value = FirstOf(env, names)) raw.Offer(setting, *std::move(value));
+void OfferVariable(const Environment& env, const char* name, const char* setting,
+                   RawSettings& raw) {
+  if (std::optional<Value> value = FirstOf(env, {name})) raw.Offer(setting, *std::move(value));
 }
 
-absl::Status ReadSlurm(const Environment& env, Value job, RawSettings& raw) {
-  const auto number = job.Integer(0, INT_MAX);
-  if (!number.ok()) return number.status();
-  // A requeued job keeps its id, and one allocation may run many steps.
-  const std::string step = Variable(env, "SLURM_STEP_ID");
-  const std::string requeues = Variable(env, "SLURM_RESTART_COUNT");
-  job.text = "slurm-" + job.text + (step.empty() ? "" : "." + step) +
-             (requeues.empty() ? "" : "-r" + requeues);
-  raw.Offer("job", job);
-  OfferFirstOf(env, {"SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"}, "nnodes", raw);
-  OfferFirstOf(env, {"SLURM_NODEID"}, "node-rank", raw);
-  OfferFirstOf(env, {"MASTER_ADDR"}, "master-addr", raw);
-  OfferFirstOf(env, {"MASTER_PORT"}, "master-port", raw);
+void OfferMasterVariables(const Environment& env, RawSettings& raw) {
+  // torchrun reads neither, so an address that was typed has the usual port.
+  if (raw.Get("master-addr")) return;
+  OfferVariable(env, "MASTER_ADDR", "master-addr", raw);
+  // Kubernetes sets it to a URL in every pod if a Service is named "master".
+  if (!absl::StrContains(Variable(env, "MASTER_PORT"), "://")) {
+    OfferVariable(env, "MASTER_PORT", "master-port", raw);
+  }
+}
 
+// Not in a batch script or an interactive shell, which run on one node of the many they describe.
+bool IsInStep(const Environment& env) {
+  const auto id = FirstOf(env, {"SLURM_STEP_ID", "SLURM_STEPID"});
+  if (env.contains("SLURM_PTY_PORT") || (id && !id->Integer(0, INT_MAX).ok())) return false;
+  return id || FirstOf(env, {"SLURM_STEP_NUM_NODES", "SLURM_STEP_NODELIST"});
+}
+
+// Whether the size that was typed needs nodes from other steps, as with one srun for each node.
+bool SpansSteps(const RawSettings& raw, std::int64_t step_nodes) {
+  const JobSize size = ParseJobSize(raw.Text("nnodes")).value_or(JobSize{0, 0});
+  const bool has_store = raw.Get("master") || raw.Get("rdzv-endpoint") || raw.Get("endpoints") ||
+                         raw.Get("master-addr");
+  return step_nodes < (has_store ? size.max_peers : size.min_peers);
+}
+
+absl::Status ReadSlurm(const Environment& env, const Value& job, RawSettings& raw) {
+  const auto number = job.Integer(0, UINT_MAX);
+  if (!number.ok()) return number.status();
+  const auto step_size =
+      FirstOf(env, {"SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"});
+  const bool step_is_job =
+      IsInStep(env) &&
+      !(step_size && SpansSteps(raw, step_size->Integer(1, INT_MAX).value_or(INT_MAX)));
+
+  // One allocation may run many steps, and a requeued job keeps its id.
+  const std::string step = step_is_job ? Variable(env, "SLURM_STEP_ID") : "";
+  const std::string requeues = Variable(env, "SLURM_RESTART_COUNT");
+  raw.Offer("job", Implied("slurm-" + job.text + (step.empty() ? "" : "." + step) +
+                               (requeues.empty() ? "" : "-r" + requeues),
+                           job.source));
+  OfferMasterVariables(env, raw);
+
+  auto list = FirstOf(env, {"SLURM_STEP_NODELIST"});
+  if (!list || !step_is_job) list = FirstOf(env, {"SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+  absl::StatusOr<std::vector<std::string>> hosts = std::vector<std::string>();
+  if (list) hosts = ExpandHostList(list->text);
+  if (!hosts.ok()) return core::WithContext(hosts.status(), list->source);
+  if (list && !raw.Get("master-addr")) {
+    raw.Offer("master-addr", Implied(hosts->front(), list->source));
+    raw.Offer("master-port",
+              Implied(std::to_string(kFirstSlurmPort + *number % kSlurmPorts), job.source));
+  }
+  if (!step_is_job) return absl::OkStatus();
+
+  if (step_size) raw.Offer("nnodes", *step_size);
+  if (list) raw.Offer("nnodes", Implied(std::to_string(hosts->size()), list->source));
+  OfferVariable(env, "SLURM_NODEID", "node-rank", raw);
   const std::optional<Value> task = FirstOf(env, {"SLURM_LOCALID"});
-  const bool one_per_node = !task || task->text == "0";
-  if (!one_per_node && raw.Get("nnodes") && raw.Get("nnodes")->origin == Origin::kScheduler) {
+  if (task && task->text != "0") {
+    const Value* size = raw.Get("nnodes");
+    if (size == nullptr || size->origin != Origin::kScheduler || IsAlone(raw)) {
+      return absl::OkStatus();
+    }
     return task->Error("shows several launchers on one node; give srun --ntasks-per-node=1");
   }
-
-  const auto list = FirstOf(env, {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
-  if (!list) return absl::OkStatus();
-  const absl::StatusOr<Names> hosts = ExpandHostList(list->text);
-  if (!hosts.ok()) return core::WithContext(hosts.status(), list->source);
-  const auto offer = [&](const char* name, std::string text, const std::string& source) {
-    raw.Offer(name, {std::move(text), source, Origin::kScheduler});
-  };
-  offer("nnodes", std::to_string(hosts->size()), list->source);
-  if (!raw.Get("master-addr")) {
-    offer("master-addr", hosts->front(), list->source);
-    offer("master-port", std::to_string(kFirstSlurmPort + *number % kSlurmPorts), job.source);
-  }
-  const auto name = FirstOf(env, {"SLURMD_NODENAME"});
-  if (name && one_per_node && !raw.Get("name")) {
+  if (const auto name = FirstOf(env, {"SLURMD_NODENAME"}); name && list && !raw.Get("name")) {
     raw.Offer("name", *name);
-    offer("expect", absl::StrJoin(*hosts, ","), list->source);
+    raw.Offer("expect", Implied(absl::StrJoin(*hosts, ","), list->source));
   }
   return absl::OkStatus();
 }
 
+// Two teams may both have a Job named "train", and so may two submissions.
+std::string KubernetesJobId(const Environment& env, const std::string& job) {
+  std::string space = Variable(env, "POD_NAMESPACE");
+  if (space.empty() && env.contains("KUBERNETES_SERVICE_HOST")) {
+    space = core::ReadTextFile(kNamespaceFile, 256).value_or("");
+    absl::StripAsciiWhitespace(&space);
+  }
+  const std::string uid = Variable(env, "JOB_UID");
+  return (space.empty() ? "" : space + ".") + job + (uid.empty() ? "" : "." + uid);
+}
+
 void ReadKubernetes(const Environment& env, RawSettings& raw) {
+  // Pods that were told where to meet, or which rank to take, may belong to several Jobs.
+  const std::string index = Variable(env, "JOB_COMPLETION_INDEX");
+  const bool at_a_node =
+      raw.Get("master-addr") ||
+      (raw.Get("rdzv-endpoint") && !raw.Text("rdzv-backend").starts_with("etcd") &&
+       !absl::StrContains(raw.Text("rdzv-endpoint"), "://")) ||
+      (raw.Get("master") && raw.Get("node-rank") && !absl::StrContains(raw.Text("master"), "://"));
+  const bool one_job = !at_a_node && raw.Find("node-rank").value_or(index) == index;
+
   // A PyTorchJob sets these to describe its pods.
   if (FirstOf(env, {"MASTER_ADDR"})) {
-    OfferFirstOf(env, {"WORLD_SIZE"}, "nnodes", raw);
-    OfferFirstOf(env, {"RANK"}, "node-rank", raw);
+    OfferVariable(env, "WORLD_SIZE", "nnodes", raw);
+    OfferVariable(env, "RANK", "node-rank", raw);
   }
-  OfferFirstOf(env, {"MASTER_ADDR"}, "master-addr", raw);
-  OfferFirstOf(env, {"MASTER_PORT"}, "master-port", raw);
-  OfferFirstOf(env, {"JOB_COMPLETION_INDEX"}, "node-rank", raw);
+  OfferMasterVariables(env, raw);
+  if (!at_a_node || raw.Text("rdzv-backend") != "c10d") {
+    OfferVariable(env, "JOB_COMPLETION_INDEX", "node-rank", raw);
+  }
 
   // A pod of an Indexed Job is <job>-<index>, and by custom its headless service is <job>.
-  const auto pod = FirstOf(env, {"HOSTNAME"}), index = FirstOf(env, {"JOB_COMPLETION_INDEX"});
-  if (!pod || !index || !pod->text.ends_with("-" + index->text)) return;
-  const std::string job = pod->text.substr(0, pod->text.rfind('-'));
+  const auto pod = FirstOf(env, {"HOSTNAME"});
+  if (!pod || index.empty() || !pod->text.ends_with("-" + index)) return;
   raw.Offer("name", *pod);
-  raw.Offer("job", {job, pod->source, Origin::kScheduler});
-  raw.Offer("master-addr", {job + "-0." + job, pod->source, Origin::kScheduler});
+  if (!one_job) return;
+  const std::string job = pod->text.substr(0, pod->text.rfind('-'));
+  raw.Offer("job", Implied(KubernetesJobId(env, job), pod->source));
+  raw.Offer("master-addr", Implied(job + "-0." + job, pod->source));
 }
 
 }  // namespace
@@ -194,6 +155,15 @@ absl::Status ReadScheduler(const Environment& env, RawSettings& raw) {
   }
   if (FirstOf(env, {"KUBERNETES_SERVICE_HOST", "JOB_COMPLETION_INDEX"})) ReadKubernetes(env, raw);
   return absl::OkStatus();
+}
+
+bool IsRunOf(const std::string& implied_id, std::string id) {
+  if (const std::size_t dot = id.find('.');
+      id.starts_with("slurm-") && dot != std::string::npos && !absl::StrContains(implied_id, '.')) {
+    id.erase(dot, id.find('-', dot) - dot);
+  }
+  return id == implied_id ||
+         (id.size() == implied_id.size() + 1 + kUniqueDigits && id.starts_with(implied_id + "-"));
 }
 
 }  // namespace muster::launch

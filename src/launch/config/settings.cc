@@ -16,6 +16,8 @@ namespace muster {
 namespace launch {
 namespace {
 
+constexpr Duration kTtlPerNode{6};
+
 // Copies settings into options. One that was not given is recorded with the option's default.
 class Reader {
  public:
@@ -128,23 +130,31 @@ absl::Status ChooseJob(RawSettings& raw, const Environment& env) {
   return absl::OkStatus();
 }
 
-// Paddle's devices are the machine's own numbers, and a worker is told their places among the
-// visible ones.
-absl::Status ReadDevices(const RawSettings& raw, const Environment& env, LaunchOptions& options) {
-  const Value* devices = raw.Get("devices");
-  if (devices == nullptr) return absl::OkStatus();
-  if (devices->source == "--xpus" || devices->source == "--npus") {
-    options.device_kind = devices->source.substr(2);
+// As torchrun has it, since scripts name their output by it. A requeue must not change it.
+std::string RunId(const RawSettings& raw) {
+  const Value* job = raw.Get("job");
+  if (job != nullptr && job->origin < Origin::kScheduler) return job->text;
+  if (!IsAlone(raw) || raw.Get("master-port") || raw.Get("rdzv-endpoint")) return "none";
+  absl::BitGen random;
+  std::string id = "xxxxxxxx-xxxx-4xxx-axxx-xxxxxxxxxxxx";  // A random UUID.
+  for (char& digit : id) {
+    if (digit == 'x') digit = "0123456789abcdef"[absl::Uniform(random, 0, 16)];
   }
-  options.devices = SplitList(devices->text);
-  const auto visible = SplitList(Variable(env, "CUDA_VISIBLE_DEVICES"));
-  if (visible.empty() || options.device_kind != "gpus") return absl::OkStatus();
-  for (std::string& device : options.devices) {
-    const auto place = std::find(visible.begin(), visible.end(), device);
-    if (place == visible.end()) return devices->Error("is not within CUDA_VISIBLE_DEVICES");
-    device = std::to_string(place - visible.begin());
+  return id;
+}
+
+void ReadMasterAddress(const RawSettings& raw, LaunchOptions& options) {
+  if (raw.Get("is-host")) options.is_host = raw.Flag("is-host");
+  options.master_port =
+      static_cast<int>(Value{raw.Text("master-port")}.Integer(0, 65'535).value_or(0));
+  const std::string address = raw.Text("master-addr");
+  const bool is_store = options.store_url == WithPort(address, raw.Text("master-port"));
+  // Otherwise worker 0 listens there, so it has to be that worker's node.
+  if (is_store || IsAlone(raw) ||
+      (options.node_rank && raw.Get("node-rank")->origin < Origin::kScheduler)) {
+    options.master_addr =
+        address.starts_with('[') ? address.substr(1, address.size() - 2) : address;
   }
-  return absl::OkStatus();
 }
 
 absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
@@ -159,10 +169,11 @@ absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
               options.console.local_ranks.emplace_back());
   }
   // torchrun's bits: 1 is stdout and 2 stderr. With no log folder the console is all there is.
+  if (options.log_dir.empty()) return read.status();
   int redirected = 0, teed = 0;
   read.Integer("redirects", 0, 3, redirected);
   read.Integer("tee", 0, 3, teed);
-  const int hidden = options.log_dir.empty() ? 0 : redirected & ~teed;
+  const int hidden = redirected & ~teed;
   options.console.show_stdout = (hidden & 1) == 0;
   options.console.show_stderr = (hidden & 2) == 0;
   return read.status();
@@ -215,6 +226,9 @@ absl::Status ReadNodeSettings(RawSettings& raw, LaunchOptions& options) {
   read.Text("value", options.value);
   read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
   read.Time("last-call", node.last_call);
+  // Heartbeats compete with the joins, which take longer in a larger job.
+  node.heartbeat_ttl = std::max(
+      node.heartbeat_ttl, std::chrono::ceil<std::chrono::seconds>(node.max_peers * kTtlPerNode));
   read.Time("ttl", node.heartbeat_ttl);
   read.Time("rejoin-timeout", node.rejoin_timeout);
   read.Time("retention", node.retention);
@@ -234,6 +248,7 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
   if (!line.ok()) return line.status();
   if (line->Flag("help")) return LaunchSettings{.help = true};
   RawSettings& raw = *line;
+  DropEmptyFlags(raw);
 
   // In a worker of another launch, the variables describe that job and not this one.
   absl::Status status;
@@ -244,22 +259,37 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
   }
   if (status.ok()) status = CheckNothingLacks(raw);
   if (status.ok()) status = CheckAddresses(raw);
-  if (status.ok()) status = Translate(env, raw);
+  if (status.ok()) status = Translate(raw);
   if (nested && IsAlone(raw)) {
     raw.Offer("master", {"memory://", "MUSTER_GENERATION", Origin::kVariable});
   }
+  const std::string run_id = RunId(raw);
   if (status.ok()) status = ChooseJob(raw, env);
 
-  LaunchSettings result{.options = {.argv = line->program}, .dry_run = raw.Flag("dry-run")};
+  LaunchSettings result{.options = {.argv = line->program, .run_id = run_id},
+                        .dry_run = raw.Flag("dry-run")};
   if (status.ok()) status = ReadNodeSettings(raw, result.options);
+  if (status.ok()) status = ReadDevices(env, raw, result.options);
   if (status.ok()) status = ReadWorkers(raw, result.options);
-  if (status.ok()) status = ReadDevices(raw, env, result.options);
   if (status.ok() && !(result.dry_run && line->program.empty())) {
     status = ReadProgram(raw, env, result.options.argv);
   }
   if (!status.ok()) return status;
+  ReadMasterAddress(raw, result.options);
   result.arguments = std::move(raw);
   return result;
+}
+
+absl::StatusOr<RawSettings> LocateJob(const Environment& env) {
+  RawSettings raw;
+  if (env.contains("MUSTER_GENERATION")) return raw;  // A worker's variables describe workers.
+  absl::Status status = ReadVariables(env, raw);
+  raw.Offer("nnodes", {"2", "default", Origin::kVariable});
+  if (status.ok()) status = ReadScheduler(env, raw);
+  if (status.ok()) status = CheckAddresses(raw);
+  if (status.ok()) status = Translate(raw);
+  if (!status.ok()) return status;
+  return raw;
 }
 
 }  // namespace launch

@@ -30,6 +30,12 @@ absl::StatusOr<LaunchSettings> ParseLaunchSettings(const std::vector<std::string
                                                    const Environment& env,
                                                    const std::vector<core::Option>& own_flags = {});
 
+// The "master" and the "job" that a launcher of several nodes would take from `env`, if any.
+absl::StatusOr<core::Arguments> LocateJob(const Environment& env);
+// Whether a launcher may have made `id` of the one that a scheduler implies, by adding its Slurm
+// step or a lone node's suffix.
+bool IsRunOf(const std::string& implied_id, std::string id);
+
 // Slurm's "node[001,007-009],gpu2", in order. InvalidArgument past 32,768 names or 255 bytes in
 // one.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list);

@@ -1,13 +1,12 @@
 // Turns other launchers' settings into muster's.
-#include <glob.h>
-#include <sched.h>
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "http/address.h"
+#include "io/host_port.h"
 #include "launch/config/raw_settings.h"
 
 namespace muster::launch {
@@ -19,63 +18,117 @@ Value Derived(const Value& from, std::string text) {
   return {std::move(text), from.source, from.origin};
 }
 
+// torchrun ignores the keys that it does not know, so only those that would matter are refused.
 absl::Status TranslateRendezvousConf(RawSettings& raw) {
-  const Value* conf = raw.Get("rdzv-conf");
+  std::map<std::string, Value> conf;
   for (const std::string& item : SplitList(raw.Text("rdzv-conf"))) {
-    const std::pair<std::string, std::string> entry = absl::StrSplit(item, absl::MaxSplits('=', 1));
-    const auto& [key, text] = entry;
-    const Value value{text, conf->source + " " + key, conf->origin};
-    if (key == "join_timeout" || key == "timeout") {
-      raw.Offer("timeout", value);
-    } else if (key == "last_call_timeout") {
-      raw.Offer("last-call", value);
-    } else if (key == "is_host") {
-      return Derived(*conf, key).Error("is not needed: the node that owns the endpoint hosts it");
-    } else if (key != "close_timeout" && key != "read_timeout") {
-      return Derived(*conf, key).Error("is a key that muster does not have");
+    const Value& all = *raw.Get("rdzv-conf");
+    if (!absl::StrContains(item, '=')) return Derived(all, item).Error("is not KEY=VALUE");
+    auto [key, text] =
+        std::pair<std::string, std::string>(absl::StrSplit(item, absl::MaxSplits('=', 1)));
+    absl::StripAsciiWhitespace(&key);
+    absl::StripAsciiWhitespace(&text);
+    if (key.starts_with("ssl_") || key.ends_with("cert") || key == "key" || key == "etcd_prefix" ||
+        (key == "protocol" && text != "http") || (key == "store_type" && text != "tcp")) {
+      return Derived(all, key).Error(
+          "is a key that muster does not have; see --cacert and --master");
     }
+    conf[key] = {text, all.source + " " + key, all.origin};
   }
+  for (const auto& [key, name] : {std::pair("join_timeout", "timeout"),
+                                  {"timeout", "timeout"},
+                                  {"last_call_timeout", "last-call"}}) {
+    if (conf.contains(key)) raw.Offer(name, conf[key]);
+  }
+  if (conf.contains("is_host")) {
+    const absl::StatusOr<Value> is_host = conf["is_host"].AsSwitch();
+    if (!is_host.ok()) return is_host.status();
+    raw.Set("is-host", *is_host);
+  }
+  if (!conf.contains("keep_alive_interval") && !conf.contains("keep_alive_max_attempt")) {
+    return absl::OkStatus();
+  }
+  conf.insert({{"keep_alive_interval", {"5"}}, {"keep_alive_max_attempt", {"3"}}});
+  const auto interval = conf["keep_alive_interval"].Integer(1, 86'400);
+  const auto attempts = conf["keep_alive_max_attempt"].Integer(1, 1'000);
+  if (!interval.ok() || !attempts.ok())
+    return interval.ok() ? attempts.status() : interval.status();
+  raw.Offer("ttl", Derived(*raw.Get("rdzv-conf"), std::to_string(*interval * *attempts)));
   return absl::OkStatus();
 }
 
+// Node 0 hosts a static job, unless nothing says that the address is that node's.
+void OfferHostByRank(const Value& address, RawSettings& raw) {
+  const Value* rank = raw.Get("node-rank");
+  if (rank == nullptr) return;
+  const bool chosen = address.origin != Origin::kScheduler || address.source == "MASTER_ADDR";
+  const bool paired = rank->origin != Origin::kScheduler || rank->source == "RANK";
+  if (chosen != paired || raw.Get("is-host")) return;
+  raw.Set("is-host", Derived(*rank, rank->Integer(0, 0).ok() ? "true" : "false"));
+}
+
 absl::Status TranslateEndpoint(RawSettings& raw) {
-  const std::string backend = raw.Text("rdzv-backend");
+  const std::string backend = raw.Find("rdzv-backend").value_or("static");
   const bool etcd = backend == "etcd" || backend == "etcd-v2";
-  if (!etcd && !backend.empty() && backend != "c10d" && backend != "static") {
+  if (!etcd && backend != "c10d" && backend != "static") {
     return raw.Get("rdzv-backend")->Error("is not c10d, static, etcd or etcd-v2");
   }
-  const std::string text = raw.Text("rdzv-endpoint");
-  if (text.empty()) return absl::OkStatus();
-  std::string url = text;
-  if (text.ends_with(":0")) {
+  if (!raw.Get("rdzv-endpoint")) return absl::OkStatus();
+  const Value endpoint = *raw.Get("rdzv-endpoint");
+  for (const char* rival : {"master", "master-addr"}) {
+    if (raw.Get(rival) && raw.Get(rival)->origin < endpoint.origin) return absl::OkStatus();
+  }
+  raw.Erase("master-addr");
+  raw.Erase("master-port");
+  // Under a dynamic back end torchrun ignores the rank, so scripts give any.
+  const Value* rank = raw.Get("node-rank");
+  if (backend != "static" && rank && rank->origin != Origin::kScheduler) raw.Erase("node-rank");
+
+  std::string url = endpoint.text;
+  if (url.ends_with(":0")) {
     url = kNoStore;  // torchrun's way to keep single-node jobs apart.
-  } else if (text.find("://") == std::string::npos) {
-    std::vector<std::string> hosts = SplitList(text);
+  } else if (!absl::StrContains(url, "://")) {
+    std::vector<std::string> hosts = SplitList(url);
     for (std::string& host : hosts) host = WithPort(host, etcd ? "2379" : "29400");
     url = (etcd ? "etcd://" : "") + absl::StrJoin(hosts, ",");
   }
-  raw.Offer("master", Derived(*raw.Get("rdzv-endpoint"), url));
+  raw.Offer("master", Derived(endpoint, url));
+  // To the static back end, an endpoint is another way to write the master's address and port.
+  const absl::StatusOr<core::HostPort> where = core::ParseHostPort(url);
+  if (backend == "static" && where.ok() && raw.Text("master") == url) {
+    OfferHostByRank(endpoint, raw);
+    raw.Set("master-addr", Derived(endpoint, where->host));
+    raw.Set("master-port", Derived(endpoint, std::to_string(where->port)));
+  }
   return absl::OkStatus();
 }
 
 absl::Status TranslateMasterAddress(RawSettings& raw) {
-  const Value *address = raw.Get("master-addr"), *port = raw.Get("master-port");
-  if (port != nullptr) {
-    if (const auto number = port->Integer(0, 65'535); !number.ok()) return number.status();
+  const auto is_implied = [&](const char* name) {
+    return !raw.Get(name) || raw.Get(name)->origin == Origin::kScheduler;
+  };
+  const Value *store = raw.Get("master"), *address = raw.Get("master-addr");
+  // One node needs no master, and nor do nodes whose store is named in another way.
+  const bool is_store =
+      !IsAlone(raw) && !raw.Get("endpoints") &&
+      (address ? !store || address->origin < store->origin : !store && !is_implied("master-port"));
+  if (!is_store && is_implied("master-addr")) raw.Erase("master-addr");
+  if (!is_store && is_implied("master-port")) raw.Erase("master-port");
+  const Value* port = raw.Get("master-port");
+  if (port && !port->Integer(0, 65'535).ok()) return port->Integer(0, 65'535).status();
+  if (!is_store) return absl::OkStatus();
+
+  if (!address) raw.Set("master-addr", Derived(*port, "127.0.0.1"));
+  address = raw.Get("master-addr");
+  if (address->text.empty()) return address->Error("is not an address");
+  Value master = Derived(*address, WithPort(address->text, port ? port->text : "29500"));
+  if (port && address->source != port->source) master.source += ", " + port->source;
+  OfferHostByRank(*address, raw);
+  if (const auto where = core::ParseHostPort(master.text); where.ok()) {
+    raw.Set("master-port", Derived(master, std::to_string(where->port)));
+    raw.Set("master-addr", Derived(master, where->host));
   }
-  if (address != nullptr && address->text.empty()) return address->Error("is not an address");
-  // One node needs no master. Nor is a scheduler's address mixed with a port meant for no master.
-  if (IsAlone(raw) ||
-      (address == nullptr && (port == nullptr || port->origin == Origin::kScheduler))) {
-    return absl::OkStatus();
-  }
-  Value master = Derived(address != nullptr ? *address : *port,
-                         WithPort(address != nullptr ? address->text : "127.0.0.1",
-                                  port != nullptr ? port->text : "29500"));
-  if (address != nullptr && port != nullptr && address->source != port->source) {
-    master.source += ", " + port->source;
-  }
-  raw.Offer("master", std::move(master));
+  raw.Set("master", std::move(master));
   return absl::OkStatus();
 }
 
@@ -95,6 +148,7 @@ void TranslateAddressList(RawSettings& raw) {
   if (own == hosts.end()) return;
   raw.Offer("host", Derived(list, *own));
   raw.Offer("node-rank", Derived(list, std::to_string(own - hosts.begin())));
+  raw.Offer("is-host", Derived(list, own == hosts.begin() ? "true" : "false"));
 }
 
 absl::Status TranslatePaddleModes(RawSettings& raw) {
@@ -120,52 +174,23 @@ absl::Status TranslateStandalone(RawSettings& raw) {
   }
   raw.Set("nnodes", Derived(standalone, "1"));
   raw.Set("master", Derived(standalone, kNoStore));
-  raw.Erase("node-rank");
-  return absl::OkStatus();
-}
-
-std::size_t CountGpus(const Environment& env) {
-  for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
-    if (!env.contains(name)) continue;
-    const std::vector<std::string> ids = SplitList(env.at(name));
-    return std::find(ids.begin(), ids.end(), "-1") - ids.begin();
+  for (const char* name : {"node-rank", "master-addr", "master-port", "rdzv-backend",
+                           "rdzv-endpoint", "rdzv-conf", "ips"}) {
+    raw.Erase(name);
   }
-  glob_t files{};
-  const std::size_t count = glob("/dev/nvidia[0-9]*", 0, nullptr, &files) == 0 ? files.gl_pathc : 0;
-  globfree(&files);
-  return count;
-}
-
-std::size_t CountCpus() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-}
-
-absl::Status TranslateWorkerCount(const Environment& env, RawSettings& raw) {
-  if (const Value* devices = raw.Get("devices")) {
-    raw.Offer("nproc-per-node", Derived(*devices, std::to_string(SplitList(devices->text).size())));
-  }
-  const std::string kind = absl::AsciiStrToLower(raw.Text("nproc-per-node"));
-  if (kind != "auto" && kind != "gpu" && kind != "cpu") return absl::OkStatus();
-  const Value asked = *raw.Get("nproc-per-node");
-  const std::size_t gpus = kind == "cpu" ? 0 : CountGpus(env);
-  if (kind == "gpu" && gpus == 0) return asked.Error("was asked for, but no GPU is visible");
-  raw.Set("nproc-per-node",
-          {std::to_string(gpus > 0 ? gpus : CountCpus()), asked.source + " " + kind, asked.origin});
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Translate(const Environment& env, RawSettings& raw) {
+absl::Status Translate(RawSettings& raw) {
   absl::Status status = TranslatePaddleModes(raw);
+  status.Update(TranslateStandalone(raw));
   status.Update(TranslateRendezvousConf(raw));
   status.Update(TranslateEndpoint(raw));
   TranslateAddressList(raw);
   raw.Offer("nnodes", {"1", "default", Origin::kDefault});
   status.Update(TranslateMasterAddress(raw));
-  status.Update(TranslateStandalone(raw));
-  status.Update(TranslateWorkerCount(env, raw));
   if (raw.Flag("stop-in-doubt")) {
     raw.Set("outage-limit", Derived(*raw.Get("stop-in-doubt"), "0s"));
   }

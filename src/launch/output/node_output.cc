@@ -15,6 +15,7 @@
 #include "base/status.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "launch/shared_stdin.h"
 
 namespace muster::launch {
 namespace {
@@ -108,7 +109,8 @@ std::unique_ptr<WorkerStream> NodeOutput::Open(core::Fd pipe, LogStream stream, 
   return std::make_unique<WorkerStream>(
       std::move(pipe), shown ? (out ? stdout_ : stderr_) : Route{},
       LinePrefix(*options_, rank, local_rank),
-      Route{files_.get(), NewLogFile(absl::StrCat("rank-", rank, out ? ".stdout" : ".stderr"))});
+      Route{files_.get(), NewLogFile(absl::StrCat("rank-", rank, out ? ".stdout" : ".stderr"))},
+      GetsTerminal(options_->workers));
 }
 
 void NodeOutput::WriteFailure(const std::string& node, const std::string& report) {

@@ -17,16 +17,17 @@ bool IsBehind(const Route& route) { return route.destination && route.writer->fu
 }  // namespace
 
 WorkerStream::WorkerStream(core::Fd pipe, Route console, std::optional<std::string> prefix,
-                           Route file)
+                           Route file, bool interactive)
     : pipe_(std::move(pipe)),
       console_(std::move(console)),
       file_(std::move(file)),
       prefix_(std::move(prefix)),
-      on_terminal_(console_.destination && isatty(console_.destination->fd.get()) != 0) {}
+      on_terminal_(console_.destination && isatty(console_.destination->fd.get()) != 0),
+      interactive_(interactive && on_terminal_) {}
 
 WorkerStream::~WorkerStream() {
   ReadAvailable();
-  if (line_.empty()) return;
+  if (line_.empty() && !prefixed_) return;
   std::string last;
   EndLine('\n', last);
   console_.writer->Write(console_.destination, std::move(last));
@@ -62,7 +63,8 @@ std::string WorkerStream::Tail() {
 }
 
 void WorkerStream::EndLine(char ending, std::string& lines) {
-  lines.append(*prefix_).append(line_).push_back(ending);
+  if (!std::exchange(prefixed_, false)) lines.append(*prefix_);
+  lines.append(line_).push_back(ending);
   line_.clear();
 }
 
@@ -70,11 +72,15 @@ std::string WorkerStream::TakeLines(std::string_view bytes) {
   std::string lines;
   for (const char c : bytes) {
     // A progress bar ends its lines with a carriage return alone.
-    if (std::exchange(after_return_, c == '\r') && c != '\n' && !line_.empty()) {
+    if (std::exchange(after_return_, c == '\r') && c != '\n' && (prefixed_ || !line_.empty())) {
       EndLine(on_terminal_ ? '\r' : '\n', lines);
     }
     if (c == '\n' || line_.size() == kMaxLineBytes) EndLine('\n', lines);
     if (c != '\n' && c != '\r') line_.push_back(c);
+  }
+  if (interactive_ && !line_.empty()) {
+    if (!std::exchange(prefixed_, true)) lines.append(*prefix_);
+    lines.append(std::exchange(line_, ""));
   }
   return lines;
 }

@@ -19,8 +19,9 @@ struct Route {
 class WorkerStream {
  public:
   // The file gets the bytes as they are. So does the console without a `prefix`; with one, it gets
-  // whole lines after that.
-  WorkerStream(core::Fd pipe, Route console, std::optional<std::string> prefix, Route file);
+  // whole lines after that, or if `interactive` also the start of one, which may be a prompt.
+  WorkerStream(core::Fd pipe, Route console, std::optional<std::string> prefix, Route file,
+               bool interactive);
   WorkerStream(const WorkerStream&) = delete;
   WorkerStream& operator=(const WorkerStream&) = delete;
   ~WorkerStream();  // Passes on what is left.
@@ -39,8 +40,9 @@ class WorkerStream {
   core::Fd pipe_;
   Route console_, file_;
   std::optional<std::string> prefix_;
-  bool on_terminal_;
-  std::string line_;  // Not ended yet.
+  bool on_terminal_, interactive_;
+  bool prefixed_ = false;  // The console has the start of the present line.
+  std::string line_;       // Not ended yet.
   bool after_return_ = false;
   std::string tail_;
 };

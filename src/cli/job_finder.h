@@ -1,0 +1,27 @@
+// What the commands that look at a job from outside share.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "cli/invocation.h"
+#include "muster/job.h"
+
+namespace muster::cli {
+
+struct FoundJob {
+  Store store;
+  std::string id;
+};
+
+// The argument "[JOB]" and its store. What is not given is taken from the environment, as `run`
+// would take it. If that leaves the id open, the error lists the candidates.
+absl::StatusOr<FoundJob> FindJob(Invocation& invocation);
+
+// Calls `show` with the job's status, or NotFound, and again after each change, until it returns
+// false or the timeout is over. Outages are sat out once the store has answered. It fails on any
+// other error, on a stop, and if nobody reads stdout any more.
+absl::Status FollowJob(const FoundJob& job, const CallOptions& call,
+                       const std::function<bool(const absl::StatusOr<JobStatus>&)>& show);
+
+}  // namespace muster::cli
