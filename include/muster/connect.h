@@ -1,9 +1,12 @@
 // Opens a store by its URL, hosting it first if that falls to this node.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -12,6 +15,9 @@
 #include "muster/store.h"
 
 namespace muster {
+namespace embedded {
+class NodeLink;
+}
 
 struct ConnectOptions {
   RetryPolicy retry{};
@@ -45,6 +51,16 @@ struct JobStoreOptions {
   // is about to end: it waits for its own. Set it wherever jobs may follow one another on a port.
   std::string job{};
   bool no_auth = false;  // As in HttpServerOptions, if this node hosts.
+  // Whether this node hosts the master at `url`. Unset: if the address is its own. True: also if it
+  // is a wildcard, or that of a proxy or NAT in front of this node. False: never, as suits a master
+  // that `muster serve` runs.
+  std::optional<bool> host{};
+  // The job's size. With it, the job can share a master that a node of another job hosts.
+  int min_nodes = 0;
+  int max_nodes = 0;
+  // If set, the store is closed once the node that hosts the master has stopped, or has not
+  // answered for this long. See host_status. A master that no node hosts is waited for as ever.
+  Duration host_timeout = kForever;
 };
 
 // The store for one node of a job. Given an embedded master's URL, the node that has that address
@@ -55,30 +71,47 @@ struct JobStoreOptions {
 //   auto master = Master::Create(job_store->store(),
 //                                {.job = "j", .hosts_store = job_store->hosts_store()});
 //   ...
+//   job_store->Finish();
 //   job_store->Close();
 class JobStore {
  public:
-  // Fails as Connect and HttpStoreServer::Start do, with InvalidArgument for a wildcard address,
-  // and with IsUnreachable if the name never resolves or the port stays in other use.
+  // Fails as Connect and HttpStoreServer::Start do, with InvalidArgument for a wildcard address
+  // without `host`, and with IsUnreachable if the name never resolves or the port stays in other
+  // use.
   static absl::StatusOr<JobStore> Open(const JobStoreOptions& options);
 
   // A master that runs here lasts as long as the JobStore, not as long as this handle.
   Store store() const { return store_; }
-  // Whether the embedded master runs in this object. Destroying it then stops the master at once.
+  // Whether the embedded master runs in this object. Destroying it then stops the master.
   bool hosts_store() const { return server_.has_value(); }
   // What other nodes connect with. The token is empty if this node neither hosts nor was given one.
   std::string url() const { return url_; }
   std::string token() const { return token_; }
+
+  // For a launcher whose workers want PyTorch's TCPStore on the master's port. Every node calls it
+  // after each round, before it starts its workers. True: the master serves that store, with no key
+  // of an earlier generation. False: another job has the port, or this is no embedded master, or
+  // `job` is not set. All nodes of a generation get the same answer.
+  absl::StatusOr<bool> BeginGeneration(std::int64_t generation,
+                                       const CallOptions& options = {}) const;
+
+  // Says that this run of the job is over for every node. A node that comes later with the same id
+  // then waits for the next run's master, however long this one's host stays.
+  void Finish() const;
+
+  // IsUnreachable, and says why, if host_timeout has closed the store. Otherwise OK.
+  absl::Status host_status() const;
 
   // Closes the store, so leave first. A host then waits until everyone else is done with it, and
   // fails, as HttpStoreServer::Drain does.
   absl::Status Close(const CallOptions& options = {});
 
  private:
-  JobStore(Store store, std::string url, std::string token, std::optional<HttpStoreServer> server);
+  explicit JobStore(Store store) : store_(std::move(store)) {}
 
   std::optional<HttpStoreServer> server_;
   Store store_;
+  std::shared_ptr<const embedded::NodeLink> node_;  // Null unless the master is an embedded one.
   std::string url_;
   std::string token_;
 };

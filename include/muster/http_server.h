@@ -24,13 +24,14 @@ struct HttpServerOptions {
   MemoryStoreOptions store{};
   // How long a connection may stay idle, take to send a request, or leave a reply unread.
   Duration request_timeout{30'000};
-  // For JobStore, which sets it: the server ends with this job. It then tells the nodes of other
-  // jobs to try again, and once Drain has begun, new nodes of this one too.
+  // For JobStore, which sets it: a node of this job hosts the server. Nodes that may belong on the
+  // next server at this address are then told to try again.
   std::string job{};
   bool no_auth = false;  // Serve whoever can reach it, with no token. `token` must be empty.
   // For all requests and replies together. Past it a caller waits, or is told to try again, but
   // heartbeats go on. One request and one reply may pass it, however large they are.
   std::size_t max_bytes_in_flight = std::size_t{128} << 20;
+  bool trust_loopback = false;  // A client that connects from a loopback address needs no token.
 };
 
 // Serves on one thread of its own, however many clients wait. Thread-safe.
@@ -46,7 +47,8 @@ class HttpStoreServer {
 
   HttpStoreServer(HttpStoreServer&& other) noexcept;
   HttpStoreServer& operator=(HttpStoreServer&& other) noexcept;
-  // Stops at once, and the store is gone. Drain first to let the clients finish.
+  // Stops, and the store is gone. Drain first to let the clients finish. With `job` set, it takes a
+  // quarter of a second to tell the nodes that are still there.
   ~HttpStoreServer();
 
   // "http://host:port", with the port that was bound. For a wildcard, the host is an address that

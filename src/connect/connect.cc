@@ -9,6 +9,14 @@
 
 namespace muster {
 
+absl::Status CheckNoEtcdOptions(const ConnectOptions& options) {
+  if (options.tls || !options.user.empty() || !options.password.empty()) {
+    return absl::InvalidArgumentError(
+        "TLS and login are only for a store that begins with etcd://");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& options) {
   using Scheme = StoreUrl::Scheme;
   const auto parsed = ParseStoreUrl(url);
@@ -22,10 +30,7 @@ absl::StatusOr<Store> Connect(std::string_view url, const ConnectOptions& option
     if (!client.ok()) return client.status();
     return Store(*std::move(client));
   }
-  if (options.tls || !options.user.empty() || !options.password.empty()) {
-    return absl::InvalidArgumentError(
-        "TLS and login are only for a store that begins with etcd://");
-  }
+  if (absl::Status plain = CheckNoEtcdOptions(options); !plain.ok()) return plain;
   if (parsed->scheme == Scheme::kHttp) {
     return embedded::MakeHttpStore(parsed->master, parsed->directory, options.token, options.retry);
   }

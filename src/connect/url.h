@@ -19,6 +19,10 @@ struct StoreUrl {
 
 absl::StatusOr<StoreUrl> ParseStoreUrl(std::string_view text);
 
+// For a store of another kind.
+struct ConnectOptions;
+absl::Status CheckNoEtcdOptions(const ConnectOptions& options);
+
 // Whether etcd's client would take this list, which may also be written as for etcdctl.
 absl::Status CheckEtcdEndpoints(const std::string& list);
 

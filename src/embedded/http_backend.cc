@@ -113,8 +113,10 @@ class HttpWrite final : public core::Write {
 class HttpBackend final : public core::Backend {
  public:
   HttpBackend(http::Reactor& reactor, const core::HostPort& master, const std::string& token,
-              const std::string& job)
-      : link_(reactor, master, token, job), poller_(link_) {}
+              const std::string& fields, MasterLink** link)
+      : link_(reactor, master, token, fields), poller_(link_) {
+    if (link != nullptr) *link = &link_;
+  }
 
   void Start(core::Connection& connection) override {
     link_.OnStateChange([&connection] { connection.StateChanged(); });
@@ -181,15 +183,16 @@ class HttpBackend final : public core::Backend {
 
 absl::StatusOr<Store> MakeHttpStore(const core::HostPort& master, const std::string& directory,
                                     const std::string& token, const RetryPolicy& retry,
-                                    const std::string& job) {
+                                    const std::string& fields, MasterLink** link) {
   const absl::StatusOr<std::string> chosen = ChosenToken(token);
   if (!chosen.ok()) return chosen.status();
   if (absl::Status check = core::CheckPolicy(retry); !check.ok()) return check;
   const auto io = http::Reactor::Start();
   if (!io.ok()) return io.status();
   std::unique_ptr<core::Backend> backend;
-  io->loop->Run(
-      [&] { backend = std::make_unique<HttpBackend>(*io->reactor, master, *chosen, job); });
+  io->loop->Run([&] {
+    backend = std::make_unique<HttpBackend>(*io->reactor, master, *chosen, fields, link);
+  });
   return core::Access::MakeStore(core::Connection::Create(io->loop, std::move(backend)),
                                  core::View().WithUrlDirectory(directory), retry);
 }

@@ -9,9 +9,12 @@
 
 namespace muster::embedded {
 
-// It does not dial. `token` is as in ConnectOptions, and `job` as in JobStoreOptions.
+class MasterLink;
+
+// It does not dial. `token` is as in ConnectOptions, and `fields` as for MasterLink. `link` is set
+// to one that lasts as long as the store.
 absl::StatusOr<Store> MakeHttpStore(const core::HostPort& master, const std::string& directory,
                                     const std::string& token, const RetryPolicy& retry,
-                                    const std::string& job = "");
+                                    const std::string& fields = "", MasterLink** link = nullptr);
 
 }  // namespace muster::embedded

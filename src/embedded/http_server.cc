@@ -15,6 +15,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "embedded/lease_marker.h"
+#include "embedded/node_calls.h"
+#include "embedded/node_routes.h"
 #include "embedded/paddle_routes.h"
 #include "embedded/store_routes.h"
 #include "embedded/token.h"
@@ -33,7 +35,10 @@ Revision FirstRevision() {
   return std::max<Revision>(1, std::chrono::duration_cast<std::chrono::microseconds>(now).count());
 }
 
-std::optional<http::Response> CheckToken(const std::string& token, const http::Request& request) {
+std::optional<http::Response> CheckToken(const HttpServerOptions& options,
+                                         const http::Request& request) {
+  const std::string& token = options.token;
+  if (options.trust_loopback && request.from_loopback) return std::nullopt;
   const bool reads = request.method() == "GET" || request.method() == "HEAD";
   if (token.empty() || (reads && request.target() == kHealthTarget)) return std::nullopt;
   absl::string_view given = core::ToAbsl(request.head.Field("authorization"));
@@ -60,16 +65,23 @@ struct Service {
       : engine(reactor.loop(), options.store, FirstRevision()),
         users(reactor.loop(), engine, options.job),
         marker(reactor.loop(), http::LocalEndOf(socket)),
+        torch(reactor),
+        nodes(router, reactor.loop(), engine, users, torch),
         store(router, reactor.loop(), engine, users, marker),
         paddle(router, reactor.loop(), engine, users),
         listener(reactor, std::move(socket), router,
-                 {options.request_timeout, std::bind_front(CheckToken, options.token),
-                  options.max_bytes_in_flight}) {}
+                 {.timeout = options.request_timeout,
+                  .screen = std::bind_front(CheckToken, options),
+                  .max_bytes_in_flight = options.max_bytes_in_flight,
+                  .fields = options.job.empty() ? "" : absl::StrCat(kHostedField, ": 1\r\n"),
+                  .other = &torch}) {}
 
   http::Router router;
   memory::Engine engine;
   Users users;
   LeaseMarker marker;
+  TorchServer torch;
+  NodeRoutes nodes;
   StoreRoutes store;
   PaddleRoutes paddle;
   http::Listener listener;
@@ -130,7 +142,19 @@ void WarnAboutReach(const core::HostPort& asked, const http::Address& bound, boo
 
 class HttpStoreServer::Impl {
  public:
+  // Nodes that are still here learn why. Each has a poll waiting, or is about to send one.
   ~Impl() {
+    constexpr Duration kFarewell{250};
+    bool tell = false;
+    loop->Run([&] {
+      service->users.CountPresent();
+      tell = hosted && service->users.HasNodes();
+      if (!tell) return;
+      service->listener.RefuseAll(http::Refusal(
+          http::kUnavailable, absl::StrCat("has stopped: the node that hosts it ", why_stopped),
+          absl::StrCat(embedded::kStoppedField, ": 1")));
+    });
+    if (tell) std::this_thread::sleep_for(kFarewell);
     loop->Run([this] { service.reset(); });
   }
   bool forked() const { return getpid() != pid; }
@@ -138,6 +162,8 @@ class HttpStoreServer::Impl {
   std::shared_ptr<core::Loop> loop;
   std::string url;
   std::string token;
+  bool hosted;                            // By a node of a job.
+  const char* why_stopped = "has ended";  // On the loop.
   pid_t pid = getpid();
   std::optional<embedded::Service> service{};
 };
@@ -163,10 +189,11 @@ absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& 
   embedded::WarnAboutReach(*where, bound, !settled.token.empty());
   const core::HostPort shown{bound.IsWildcard() ? http::OutwardAddress() : where->host,
                              bound.Numeric().port};
-  std::shared_ptr<Impl> impl(new Impl{io->loop, "http://" + shown.ToString(), settled.token},
-                             [](Impl* done) {
-                               if (!done->forked()) delete done;
-                             });
+  std::shared_ptr<Impl> impl(
+      new Impl{io->loop, "http://" + shown.ToString(), settled.token, !options.job.empty()},
+      [](Impl* done) {
+        if (!done->forked()) delete done;
+      });
   io->loop->Run([&] { impl->service.emplace(*io->reactor, *std::move(socket), settled); });
   return HttpStoreServer(std::move(impl));
 }
@@ -183,7 +210,7 @@ std::string HttpStoreServer::token() const { return impl_ ? impl_->token : ""; }
 absl::Status HttpStoreServer::Drain(const CallOptions& options) const {
   if (!impl_) return absl::FailedPreconditionError("the server was moved from");
   if (impl_->forked()) return core::ForkedError();
-  impl_->loop->Run([this] { impl_->service->users.EndJob(); });
+  impl_->loop->Run([this] { impl_->service->users.EndHostsJob(); });
   const auto now = std::chrono::steady_clock::now;
   const core::TimePoint deadline = core::Later(now(), options.timeout.value_or(kForever));
   core::TimePoint next_notice = now() + std::chrono::seconds(3);
@@ -193,8 +220,12 @@ absl::Status HttpStoreServer::Drain(const CallOptions& options) const {
     if (users == 0) return absl::OkStatus();
     const std::string what = absl::StrCat("the master at ", url(), " still has ", users,
                                           users == 1 ? " user" : " users");
-    if (options.stop.stop_requested()) return core::WithContext(core::StoppedError(), what);
-    if (now() >= deadline) return absl::DeadlineExceededError("timed out: " + what);
+    const bool stopped = options.stop.stop_requested();
+    if (stopped || now() >= deadline) {
+      impl_->loop->Run([&] { impl_->why_stopped = stopped ? "was told to stop" : "timed out"; });
+      return stopped ? core::WithContext(core::StoppedError(), what)
+                     : absl::DeadlineExceededError("timed out: " + what);
+    }
     if (now() >= next_notice) {
       core::Log(LogLevel::kInfo, what + "; serving until all are done");
       next_notice = now() + std::chrono::minutes(1);

@@ -22,11 +22,10 @@ int CodeOf(const http::Head& head) {
 }  // namespace
 
 MasterLink::MasterLink(http::Reactor& reactor, const core::HostPort& master,
-                       const std::string& token, const std::string& job)
+                       const std::string& token, const std::string& fields)
     : loop_(reactor.loop()),
       endpoint_(master.ToString()),
-      fields_(absl::StrCat("Host: ", endpoint_, "\r\n",
-                           job.empty() ? "" : absl::StrCat(kJobField, ": ", JobTag(job), "\r\n"))),
+      fields_(absl::StrCat("Host: ", endpoint_, "\r\n", fields)),
       token_(token),
       home_(token.empty() ? std::optional(HomeVariable()) : std::nullopt),
       id_(loop_.Random() | 1),
@@ -42,11 +41,13 @@ core::Pending MasterLink::Post(std::string_view route, std::string body, const S
                    token_.empty() ? "" : "Authorization: Bearer " + token_ + "\r\n",
                    "Content-Length: ", body.size(), "\r\n\r\n", body);
   if (options.progress != nullptr) *options.progress = exchange;
+  if (observer_) observer_(*exchange, /*finished=*/false);
   auto step = std::make_unique<core::Pending>();
   *step = channel_.Send(
       std::move(exchange), options.timeout,
       [this, &step = *step, route, body = std::move(body), options, sent = token_,
        reply = std::move(reply)](http::Channel::Exchange& done) mutable {
+        if (observer_) observer_(done, /*finished=*/true);
         const bool stranger = absl::IsInvalidArgument(done.error) ||
                               (done.error.ok() && done.head.Field("server") != "muster");
         if (stranger) {
@@ -91,8 +92,7 @@ core::Outcome<std::string_view> MasterLink::Interpret(const http::Channel::Excha
   }
   const int code = CodeOf(exchange.head);
   if (code == http::kUnavailable && exchange.head.Field(kRetryField).empty()) {
-    Enter(Phase::kDisconnected,
-          "the master at " + endpoint_ + " is not this job's yet: " + ReasonOf(exchange.body));
+    Enter(Phase::kDisconnected, "the master at " + endpoint_ + " " + ReasonOf(exchange.body));
     return failure(absl::UnavailableError(detail_), Retry::kAfterPause);
   }
   last_answer_ = loop_.Now();

@@ -30,9 +30,10 @@ inline bool IsUsable(const auto& /*answer*/) { return true; }
 // It lives on the reactor's loop, and outlives its Pendings.
 class MasterLink {
  public:
-  // With no token, it offers the home folder's to a master that asks for one.
+  // With no token, it offers the home folder's to a master that asks for one. `fields` are more
+  // header lines for each request.
   MasterLink(http::Reactor& reactor, const core::HostPort& master, const std::string& token,
-             const std::string& job);
+             const std::string& fields);
 
   template <class Call>
   core::Pending Ask(const Call& call, const SendOptions& options,
@@ -60,6 +61,9 @@ class MasterLink {
   core::Failure Garbled() const;
   ConnectionState state() const;
   void OnStateChange(std::function<void()> handler) { state_changed_ = std::move(handler); }
+  // It sees each exchange as it begins, and when it is finished.
+  using Observer = std::function<void(const http::Channel::Exchange&, bool finished)>;
+  void Observe(Observer observer) { observer_ = std::move(observer); }
   void Disconnect() { channel_.CloseIdle(); }
 
  private:
@@ -85,6 +89,7 @@ class MasterLink {
   std::string detail_;
   std::optional<core::TimePoint> last_answer_;
   std::function<void()> state_changed_;
+  Observer observer_;
   core::Listeners<const absl::Status&> awaiting_token_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // For tasks that were posted.
   core::Pending reading_token_;

@@ -126,7 +126,7 @@ std::optional<http::Response> StoreRoutes::Accept(const http::Request& request, 
                                                   Call& call) {
   std::string_view body = request.body;
   if (!Decode(body, header) || !Decode(body, call) || !body.empty()) return Malformed();
-  const absl::Status admitted = users_.Admit(header.client, request.head.Field(kJobField));
+  const absl::Status admitted = users_.Admit(header.client, request);
   if (!admitted.ok()) return http::Refusal(http::kUnavailable, core::MessageOf(admitted));
   if (header.epoch != 0 && header.epoch != engine_.epoch()) {
     return ToRefusal(core::StoreResetError("the master was restarted and has lost its keys"));

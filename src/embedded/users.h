@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -26,15 +27,19 @@ class Users {
   Users(const Users&) = delete;
   Users& operator=(const Users&) = delete;
 
-  // Unavailable for a node that belongs on the next master at this address. If it were let in, it
-  // would wait here for the host, which waits for it, or form a job without the host.
-  absl::Status Admit(std::uint64_t client, std::string_view job_tag) const;
-  void EndJob() { job_ended_ = true; }
+  // Unavailable for a node that may belong on the next master at this address. If it were let in,
+  // it would wait here for the host, which waits for it, or form a job without the host.
+  absl::Status Admit(std::uint64_t client, const http::Request& request);
+  // No new node joins this run of the job.
+  void EndJob(const std::string& tag);
+  void EndHostsJob();
 
   void Saw(std::uint64_t client, const http::Request& request = {});
   void Holds(std::uint64_t client, LeaseId lease) { users_[client].leases.insert(lease); }
   void Left(std::uint64_t client);
 
+  bool IsPresent(std::uint64_t client);
+  bool HasNodes() const;
   // Also forgets those who are done.
   std::size_t CountPresent();
 
@@ -43,17 +48,28 @@ class Users {
     core::TimePoint seen{};
     std::set<std::weak_ptr<const void>, std::owner_less<>> connections{};
     std::set<LeaseId> leases{};
-    bool node = false;  // It has named a job.
+    std::string job{};  // Its tag, if it is a node.
     bool left = false;  // Final: a request that it gave up on may still arrive.
   };
 
+  struct Job {
+    bool open = false;   // To new nodes.
+    bool hosts = false;  // It is the run that started this master.
+    core::TimePoint closed_until{};
+    std::size_t nodes = 0;  // Those present.
+    // The nodes that wait to be let in, and since when the first has.
+    std::map<std::uint64_t, std::weak_ptr<const void>> waiting{};
+    core::TimePoint waiting_since{};
+  };
+
+  bool IsActive(User& user) const;
+  bool MayShare(Job& job, std::string_view size) const;
   void Sweep();
 
   core::Loop& loop_;
   const memory::Engine& engine_;
-  const std::string job_;  // Empty if the master outlives its jobs.
-  bool job_ended_ = false;
-  core::TimePoint closed_until_{};
+  const std::string hosts_job_;      // Empty if the master outlives its jobs.
+  std::map<std::string, Job> jobs_;  // By tag.
   std::unordered_map<std::uint64_t, User> users_;
   core::Pending sweep_;
 };

@@ -139,6 +139,9 @@ absl::StatusOr<core::Fd> Listen(const Address& address) {
   core::Fd listener(
       socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int fd = listener.get();
+  constexpr int kOff = 0;  // "::" takes IPv4 too, whatever the machine's default.
+  if (listener && address.storage.ss_family == AF_INET6)
+    setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &kOff, sizeof kOff);
   if (listener && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn) == 0 &&
       bind(fd, address.raw(), address.size) == 0 && listen(fd, kBacklog) == 0) {
     return listener;

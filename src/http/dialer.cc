@@ -114,12 +114,12 @@ core::Pending Dial(Reactor& reactor, const HostPort& where, Done<core::Fd> done)
   return core::Pending([dialer = std::move(dialer)] {});
 }
 
-bool Answers(const Address& local) {
+bool Answers(const Address& address) {
   constexpr int kPatienceMillis = 500;
   core::Fd probe;
-  if (StartConnecting(probe, local) != 0) return false;
+  if (StartConnecting(probe, address) != 0) return false;
   pollfd wanted{.fd = probe.get(), .events = POLLOUT, .revents = 0};
-  return poll(&wanted, 1, kPatienceMillis) == 1 && FinishConnecting(probe, local) == 0;
+  return poll(&wanted, 1, kPatienceMillis) == 1 && FinishConnecting(probe, address) == 0;
 }
 
 absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,

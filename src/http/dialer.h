@@ -10,8 +10,8 @@ namespace muster::http {
 // addresses. It has no deadline of its own. On the loop.
 core::Pending Dial(Reactor& reactor, const HostPort& where, Done<core::Fd> done);
 
-// Whether something accepts a connection at an address of this machine. It blocks, but briefly.
-bool Answers(const Address& local);
+// Whether something accepts a connection at that address. It blocks, but briefly.
+bool Answers(const Address& address);
 
 // As Resolve, but it ends at the deadline (Unavailable) or at a stop.
 absl::StatusOr<std::vector<Address>> ResolveBy(const HostPort& where, core::TimePoint deadline,

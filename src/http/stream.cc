@@ -13,8 +13,11 @@
 
 namespace muster::http {
 
-Stream::Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed)
-    : reactor_(reactor), socket_(std::move(socket)), changed_(std::move(changed)) {
+Stream::Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed, std::string input)
+    : reactor_(reactor),
+      socket_(std::move(socket)),
+      changed_(std::move(changed)),
+      input_(std::move(input)) {
   constexpr int kOn = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
   ListenIfRoom();

@@ -18,7 +18,7 @@ class Stream {
   using Chunk = std::shared_ptr<const std::string>;  // Many streams may send one copy.
 
   // `changed` runs when input came or ended, or when waiting output moved. It may destroy this.
-  Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed);
+  Stream(Reactor& reactor, core::Fd socket, std::function<void()> changed, std::string input = "");
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 

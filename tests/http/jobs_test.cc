@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-#include "embedded/http_backend.h"
+#include "http/address.h"
 #include "machines.h"
 #include "muster/connect.h"
 #include "muster/master.h"
@@ -131,7 +131,7 @@ TEST(Sync, ANodeOfTheNextJobWaitsForThatJobsMaster) {
   };
   Process host(Sync(port.address(), "2", {}));
   ASSERT_TRUE(host.WaitForErr(kHosting));
-  Process early(next("1:2"));
+  Process early(next("2"));
   ASSERT_TRUE(early.WaitForErr("serves only job \"j\"")) << early.err();
   const ProcessOptions worker{
       .env = {{"MUSTER_MASTER", port.address()}, {"MUSTER_GENERATION", "1"}}};
@@ -140,7 +140,7 @@ TEST(Sync, ANodeOfTheNextJobWaitsForThatJobsMaster) {
   ASSERT_EQ(host.Wait(), 0) << host.err();
 
   ASSERT_TRUE(early.WaitForErr(kHosting)) << early.err();
-  EXPECT_THAT(OutputOf(test::Run(next("1:2"))), HasSubstr(RankIn(2, 1)));
+  EXPECT_THAT(OutputOf(test::Run(next("2"))), HasSubstr(RankIn(2, 1)));
   EXPECT_EQ(early.Wait(), 0);
   EXPECT_THAT(early.out(), HasSubstr(RankIn(2, 0)));
 }
@@ -167,7 +167,7 @@ TEST(Sync, ANodeOfAnotherMachineRetriesUntilItsJobsMasterIsThere) {
   std::optional<HttpStoreServer> server =
       HttpStoreServer::Start({.listen = port.address(), .job = "first"}).value();
   const Store remote =
-      embedded::MakeHttpStore({"127.0.0.1", port.number()}, "", "", {}, "next").value();
+      JobStore::Open({.url = port.address(), .job = "next", .host = false})->store();
   auto put = std::async(std::launch::async, [&] { return remote.Put("k", "v").status(); });
   EXPECT_TRUE(Eventually([&] { return remote.state().detail.find("first") != std::string::npos; }));
   EXPECT_TRUE(server->Drain(kPatient).ok());

@@ -25,6 +25,13 @@ class RawClient {
     send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | flags);
   }
 
+  // Exactly that many bytes, or what came before the end.
+  std::string Read(std::size_t size) const {
+    std::string bytes(size, '\0');
+    const ssize_t got = Wait(POLLIN) ? recv(socket_.get(), bytes.data(), size, MSG_WAITALL) : 0;
+    return bytes.substr(0, got < 0 ? 0 : got);
+  }
+
   bool HasInput() const { return Wait(POLLIN); }
 
   // What arrives up to `end` or, without one, until the server closes the connection.
