@@ -54,37 +54,31 @@ Hold::Hold(Hold&& other) noexcept = default;
 Hold& Hold::operator=(Hold&& other) noexcept = default;
 Hold::~Hold() = default;
 
-std::string Hold::key() const { return state_ ? state_->key_ : ""; }
+std::string Hold::key() const { return state_->key_; }
 
-Lease Hold::lease() const { return state_ ? state_->lease_ : Lease(); }
+Lease Hold::lease() const { return state_->lease_; }
 
-Condition Hold::fence() const {
-  return state_ ? state_->fence_ : Condition::CreatedAt("moved-from", -1);  // Never true.
-}
+Condition Hold::fence() const { return state_->fence_; }
 
-Revision Hold::fencing_token() const { return state_ ? state_->token_ : 0; }
+Revision Hold::fencing_token() const { return state_->token_; }
 
 Hold::State Hold::state() const {
   State state = State::kLost;
-  if (!state_ || state_->connection().forked()) return state;
+  if (state_->connection().forked()) return state;
   state_->connection().loop().Run([&] { state = state_->leased_key_->state(); });
   return state;
 }
 
 absl::Status Hold::why_lost() const {
-  if (!state_) return absl::FailedPreconditionError("the Hold was moved from");
   if (state_->connection().forked()) return core::ForkedError();
   absl::Status why;
   state_->connection().loop().Run([&] { why = state_->leased_key_->why_lost(); });
   return why;
 }
 
-std::stop_token Hold::lost() const {
-  return state_ ? state_->lost_.get_token() : std::stop_token();
-}
+std::stop_token Hold::lost() const { return state_->lost_.get_token(); }
 
 Subscription Hold::Subscribe(absl::AnyInvocable<void(State)> callback) const {
-  if (!state_) return {};
   return core::Subscribe<State>(state_->store_, std::move(callback),
                                 [this](const core::Emitter<State>& emit) {
                                   emit(state_->leased_key_->state());
@@ -94,7 +88,6 @@ Subscription Hold::Subscribe(absl::AnyInvocable<void(State)> callback) const {
 
 Subscription Hold::SubscribeToLeaseDeadline(
     absl::AnyInvocable<void(core::TimePoint)> callback) const {
-  if (!state_) return {};
   return core::Subscribe<core::TimePoint>(state_->store_, std::move(callback),
                                           [this](const core::Emitter<core::TimePoint>& emit) {
                                             emit(state_->leased_key_->deadline());
@@ -103,7 +96,6 @@ Subscription Hold::SubscribeToLeaseDeadline(
 }
 
 absl::Status Hold::Release(const CallOptions& options) {
-  if (!state_) return absl::OkStatus();
   CallOptions call = options;
   if (call.stop == lost()) call.stop = {};  // Releasing stops that token.
   const auto release = [&](Done<core::Nothing> done) {
