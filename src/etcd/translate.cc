@@ -15,33 +15,16 @@ using Field = Condition::Field;
 using Relation = Condition::Relation;
 
 wire::RangeRequest::SortTarget ToWire(SortBy field) {
-  switch (field) {
-    case SortBy::kCreateRevision:
-      return wire::RangeRequest::CREATE;
-    case SortBy::kModRevision:
-      return wire::RangeRequest::MOD;
-    case SortBy::kVersion:
-      return wire::RangeRequest::VERSION;
-    case SortBy::kValue:
-      return wire::RangeRequest::VALUE;
-    case SortBy::kKey:
-      break;
-  }
-  return wire::RangeRequest::KEY;
+  if (field == SortBy::kCreateRevision) return wire::RangeRequest::CREATE;
+  if (field == SortBy::kModRevision) return wire::RangeRequest::MOD;
+  if (field == SortBy::kVersion) return wire::RangeRequest::VERSION;
+  return field == SortBy::kValue ? wire::RangeRequest::VALUE : wire::RangeRequest::KEY;
 }
 
 wire::Compare::CompareResult ToWire(Relation relation) {
-  switch (relation) {
-    case Relation::kNotEqual:
-      return wire::Compare::NOT_EQUAL;
-    case Relation::kLess:
-      return wire::Compare::LESS;
-    case Relation::kGreater:
-      return wire::Compare::GREATER;
-    case Relation::kEqual:
-      break;
-  }
-  return wire::Compare::EQUAL;
+  if (relation == Relation::kLess) return wire::Compare::LESS;
+  if (relation == Relation::kGreater) return wire::Compare::GREATER;
+  return relation == Relation::kNotEqual ? wire::Compare::NOT_EQUAL : wire::Compare::EQUAL;
 }
 
 void SetCompare(const Condition& condition, const KeyRange& range, wire::Compare& compare) {
@@ -65,22 +48,6 @@ void SetCompare(const Condition& condition, const KeyRange& range, wire::Compare
       compare.set_mod_revision(condition.number);
       break;
   }
-}
-
-// Only such a condition means the same in two pieces, one of which may be empty.
-bool HoldsForNoKeys(const Condition& condition) {
-  if (condition.field == Field::kValue) return false;
-  switch (condition.relation) {
-    case Relation::kNotEqual:
-      return condition.number != 0;
-    case Relation::kLess:
-      return condition.number > 0;
-    case Relation::kGreater:
-      return condition.number < 0;
-    case Relation::kEqual:
-      break;
-  }
-  return condition.number == 0;
 }
 
 std::vector<KeyValue> TakeAll(google::protobuf::RepeatedPtrField<wire::KeyValue>& kvs) {
@@ -183,7 +150,8 @@ std::vector<KeyRange> RangesToSearch(const Txn& txn) {
 
 absl::Status CheckHidden(const Txn& txn, const HiddenKeys& hidden) {
   for (const Condition& condition : txn.when) {
-    if (core::IsSingleKey(condition.range) || HoldsForNoKeys(condition)) continue;
+    // Only one that holds for no keys means the same in two pieces, one of which may be empty.
+    if (core::IsSingleKey(condition.range) || core::Holds({}, {condition})) continue;
     if (const std::vector<KeyRange> pieces = hidden.Pieces(condition.range); pieces.size() > 1) {
       return absl::InvalidArgumentError(
           "a condition that needs keys to exist cannot span the write receipts under " +

@@ -20,35 +20,6 @@ std::size_t Footprint(const std::string& key, const std::string& value) {
   return kEntryBytes + 3 * key.size() + value.size();
 }
 
-template <class T>
-bool Relates(const T& actual, Condition::Relation relation, const T& wanted) {
-  switch (relation) {
-    case Condition::Relation::kNotEqual:
-      return actual != wanted;
-    case Condition::Relation::kLess:
-      return actual < wanted;
-    case Condition::Relation::kGreater:
-      return actual > wanted;
-    case Condition::Relation::kEqual:
-      break;
-  }
-  return actual == wanted;
-}
-
-bool Satisfies(const KeyValue& kv, const Condition& condition) {
-  switch (condition.field) {
-    case Condition::Field::kVersion:
-      return Relates(kv.version, condition.relation, condition.number);
-    case Condition::Field::kCreateRevision:
-      return Relates(kv.create_revision, condition.relation, condition.number);
-    case Condition::Field::kModRevision:
-      return Relates(kv.mod_revision, condition.relation, condition.number);
-    case Condition::Field::kValue:
-      break;
-  }
-  return Relates(kv.value, condition.relation, condition.value);
-}
-
 absl::Status NoSuchLease(LeaseId id) {
   return core::LeaseLostError(core::Describe(id) + " has expired, was revoked or never existed");
 }
@@ -76,10 +47,9 @@ OpResult Engine::Select(const KeyRange& range, const Query& query) const {
   const bool values = !query.keys_only || query.sort_by == SortBy::kValue;
   std::vector<KeyValue> kvs;
   std::int64_t count = 0;
-  for (auto next = keys_.lower_bound(range.first());
-       next != keys_.end() && range.Contains(next->first); ++next, ++count) {
-    if (query.count_only || (stop_early && count > query.limit)) continue;
-    const KeyValue& kv = next->second;
+  for (const auto& [key, kv] : core::KeysIn(keys_, range)) {
+    ++count;
+    if (query.count_only || (stop_early && std::ssize(kvs) > query.limit)) continue;
     kvs.push_back({kv.key, values ? kv.value : std::string(), kv.create_revision, kv.mod_revision,
                    kv.version, kv.lease});
   }
@@ -88,27 +58,13 @@ OpResult Engine::Select(const KeyRange& range, const Query& query) const {
   return result;
 }
 
-bool Engine::Holds(const Condition& condition) const {
-  auto next = keys_.lower_bound(condition.range.first());
-  const auto in_range = [&] {
-    return next != keys_.end() && condition.range.Contains(next->first);
-  };
-  if (!in_range()) return condition.field != Condition::Field::kValue && Satisfies({}, condition);
-  for (; in_range(); ++next) {
-    if (!Satisfies(next->second, condition)) return false;
-  }
-  return true;
-}
-
 absl::StatusOr<TxnResult> Engine::Commit(const Txn& txn) {
   const std::size_t steps = std::max({txn.when.size(), txn.then.size(), txn.otherwise.size()});
   if (steps > kMaxSteps) {
     return absl::InvalidArgumentError(absl::StrCat(
         "too many operations in one transaction: ", steps, ", and the limit is ", kMaxSteps));
   }
-  TxnResult result;
-  result.succeeded = std::all_of(txn.when.begin(), txn.when.end(),
-                                 [this](const Condition& condition) { return Holds(condition); });
+  TxnResult result{.succeeded = core::Holds(keys_, txn.when)};
   const std::vector<Op>& ops = result.succeeded ? txn.then : txn.otherwise;
   if (absl::Status status = Admit(ops); !status.ok()) return status;
   std::vector<Event> events;
@@ -126,10 +82,7 @@ absl::Status Engine::Admit(const std::vector<Op>& ops) const {
   for (const Op& op : ops) {
     // Or one short request could make 128 copies of the store.
     if (op.kind == Op::Kind::kRead && !op.query.count_only && ops.size() > 1) {
-      for (auto next = keys_.lower_bound(op.range.first());
-           next != keys_.end() && op.range.Contains(next->first); ++next) {
-        read += Footprint(next->first, next->second.value);
-      }
+      for (const auto& [key, kv] : core::KeysIn(keys_, op.range)) read += Footprint(key, kv.value);
       if (read > max_bytes_) {
         return absl::ResourceExhaustedError(absl::StrCat(
             "the transaction reads more than the store's limit of ", max_bytes_, " bytes"));
@@ -160,9 +113,7 @@ absl::Status Engine::Reserve(std::size_t bytes, std::size_t instead_of) {
 OpResult Engine::Apply(const Op& op, std::vector<Event>& events) {
   if (op.kind == Op::Kind::kRead) return Select(op.range, op.query);
   const Revision next_revision = revision() + 1;
-  for (auto old = keys_.lower_bound(op.range.first());
-       old != keys_.end() && op.range.Contains(old->first); ++old) {
-    const auto& [key, kv] = *old;
+  for (const auto& [key, kv] : core::KeysIn(keys_, op.range)) {
     bytes_ -= Footprint(key, kv.value);
     if (const auto live = leases_.find(kv.lease); live != leases_.end()) {
       live->second.keys.erase(key);

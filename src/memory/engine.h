@@ -56,7 +56,6 @@ class Engine {
     core::Pending expiry{};
   };
 
-  bool Holds(const Condition& condition) const;
   OpResult Select(const KeyRange& range, const Query& query) const;
   absl::Status Admit(const std::vector<Op>& ops) const;
   absl::Status CheckRoom(std::size_t added, std::size_t freed) const;

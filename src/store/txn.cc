@@ -1,6 +1,7 @@
 #include "store/txn.h"
 
 #include <algorithm>
+#include <compare>
 #include <set>
 #include <utility>
 
@@ -68,20 +69,35 @@ absl::Status CheckBranch(const std::vector<Op>& ops) {
   return absl::OkStatus();
 }
 
-bool SortsBefore(const KeyValue& a, const KeyValue& b, SortBy field) {
-  switch (field) {
-    case SortBy::kCreateRevision:
-      return a.create_revision < b.create_revision;
-    case SortBy::kModRevision:
-      return a.mod_revision < b.mod_revision;
-    case SortBy::kVersion:
-      return a.version < b.version;
-    case SortBy::kValue:
-      return a.value < b.value;
-    case SortBy::kKey:
-      break;
+std::size_t PayloadBytes(const Txn& txn) {
+  std::size_t bytes = 0;
+  for (const Condition& test : txn.when) bytes += test.range.first().size() + test.value.size();
+  for (const auto* branch : {&txn.then, &txn.otherwise}) {
+    for (const Op& op : *branch) bytes += op.range.first().size() + op.value.size();
   }
-  return a.key < b.key;
+  return bytes;
+}
+
+std::strong_ordering Compare(const KeyValue& kv, const Condition& condition) {
+  using Field = Condition::Field;
+  if (condition.field == Field::kVersion) return kv.version <=> condition.number;
+  if (condition.field == Field::kCreateRevision) return kv.create_revision <=> condition.number;
+  if (condition.field == Field::kModRevision) return kv.mod_revision <=> condition.number;
+  return kv.value <=> condition.value;
+}
+
+bool Satisfies(const KeyValue& kv, const Condition& condition) {
+  const std::strong_ordering order = Compare(kv, condition);
+  if (condition.relation == Condition::Relation::kLess) return std::is_lt(order);
+  if (condition.relation == Condition::Relation::kGreater) return std::is_gt(order);
+  return std::is_eq(order) != (condition.relation == Condition::Relation::kNotEqual);
+}
+
+bool SortsBefore(const KeyValue& a, const KeyValue& b, SortBy field) {
+  if (field == SortBy::kCreateRevision) return a.create_revision < b.create_revision;
+  if (field == SortBy::kModRevision) return a.mod_revision < b.mod_revision;
+  if (field == SortBy::kVersion) return a.version < b.version;
+  return field == SortBy::kValue ? a.value < b.value : a.key < b.key;
 }
 
 }  // namespace
@@ -92,15 +108,6 @@ bool HasWrites(const std::vector<Op>& ops) {
 }
 
 bool HasWrites(const Txn& txn) { return HasWrites(txn.then) || HasWrites(txn.otherwise); }
-
-std::size_t PayloadBytes(const Txn& txn) {
-  std::size_t bytes = 0;
-  for (const Condition& test : txn.when) bytes += test.range.first().size() + test.value.size();
-  for (const auto* branch : {&txn.then, &txn.otherwise}) {
-    for (const Op& op : *branch) bytes += op.range.first().size() + op.value.size();
-  }
-  return bytes;
-}
 
 absl::Status CheckRead(const KeyRange& range, const Query& query) {
   if (range.first().empty() && IsSingleKey(range)) {
@@ -151,6 +158,19 @@ OpResult RunQuery(std::vector<KeyValue> kvs, const Query& query) {
   }
   result.kvs = std::move(kvs);
   return result;
+}
+
+KeysIn::KeysIn(const KeyMap& keys, const KeyRange& range)
+    : first(keys.lower_bound(range.first())), limit(IsEmpty(range) ? first : keys.end()) {
+  if (const auto& end = range.limit(); end && first != limit) limit = keys.lower_bound(*end);
+}
+
+bool Holds(const KeyMap& keys, const std::vector<Condition>& conditions) {
+  return std::all_of(conditions.begin(), conditions.end(), [&](const Condition& test) {
+    const auto [first, limit] = KeysIn(keys, test.range);
+    if (first == limit) return test.field != Condition::Field::kValue && Satisfies({}, test);
+    return std::all_of(first, limit, [&](const auto& key) { return Satisfies(key.second, test); });
+  });
 }
 
 OpResult RunOp(KeyMap& keys, const Op& op, Revision revision) {
