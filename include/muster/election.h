@@ -45,7 +45,10 @@ class Election {
   // Waits to lead, with `value` for observers to see. Fails, and withdraws, as Lock::Acquire does.
   absl::StatusOr<Leadership> Campaign(std::string_view value,
                                       const HoldOptions& options = {}) const;
-  // The same, but gives std::nullopt, which is ok(), if there is another candidate.
+  // The same without blocking a thread, as Lock::AcquireAsync.
+  void CampaignAsync(std::string_view value, const HoldOptions& options,
+                     Done<Leadership> done) const;
+  // As Campaign, but gives std::nullopt, which is ok(), if there is another candidate.
   absl::StatusOr<std::optional<Leadership>> TryCampaign(std::string_view value,
                                                         const HoldOptions& options = {}) const;
 

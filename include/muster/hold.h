@@ -20,9 +20,13 @@ struct HoldOptions {
   std::chrono::seconds ttl{10};  // How long a holder that died stays in the way.
   // The first request fails as any does. After it, a wait sits out outages until the timeout.
   CallOptions call{};
+  // For a lock or an election: put the key on this session's lease, not on one of its own. The
+  // session must be of the same connection. When it is lost or destroyed, the hold is lost, and a
+  // wait fails with IsLeaseLost. The pointer is used only during the call.
+  const Session* session = nullptr;
 };
 
-// A key on a lease of its own, which is kept alive and watched. Thread-safe.
+// A key on a lease, which is kept alive and watched. Thread-safe.
 //
 //   kAlive <--> kInDoubt      the lease may have run out, so somebody else may be the holder
 //      \          /
@@ -38,7 +42,7 @@ class Hold {
   ~Hold();
 
   std::string key() const;
-  // Other keys that are put on this lease go when the hold does.
+  // Other keys that are put on this lease go when the hold does, unless it is a session's.
   Lease lease() const;
 
   // Holds only while the key does. In a transaction on the same view, it keeps out the writes of a

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -58,16 +59,23 @@ struct Query {
   std::int64_t limit = 0;  // 0: all.
   SortBy sort_by = SortBy::kKey;
   Order order = Order::kAscending;
-  bool keys_only = false;
+  bool keys_only = false;  // Leaves out values and, on all but etcd before 3.7, leases.
   bool count_only = false;
-  Revision max_create_revision = 0;  // If set, leaves out keys created later. They still count.
+  // Each that is set leaves out the keys beyond it. They still count.
+  Revision max_create_revision = 0;
+  Revision min_create_revision = 0;
+  Revision max_mod_revision = 0;
+  Revision min_mod_revision = 0;
+  // The member in use answers by itself, perhaps with old data. A transaction is served so only if
+  // all its steps are such reads.
+  bool serializable = false;
 };
 
 // A test in a transaction. Over a range it must hold for every key. An absent key, or an empty
-// range, has version and revisions 0 and fails every test of its value. Commit refuses a `value`
-// or a `number` that does not go with the field.
+// range, has version, revisions and lease 0, and fails every test of its value. Commit refuses a
+// `value` or a `number` that does not go with the field.
 struct Condition {
-  enum class Field { kValue, kVersion, kCreateRevision, kModRevision };
+  enum class Field { kValue, kVersion, kCreateRevision, kModRevision, kLease };
   enum class Relation { kEqual, kNotEqual, kLess, kGreater };
 
   KeyRange range = KeyRange::Key("");
@@ -81,11 +89,14 @@ struct Condition {
   static Condition ValueIs(std::string_view key, std::string_view value);
   static Condition CreatedAt(std::string_view key, Revision revision);
   static Condition ModifiedAt(std::string_view key, Revision revision);
+  static Condition LeaseIs(std::string_view key, LeaseId lease);
 };
 
-// A step in a transaction. Commit refuses a value or a lease on any but a put.
+struct Txn;
+
+// A step in a transaction. Commit refuses a member that does not go with the kind.
 struct Op {
-  enum class Kind { kRead, kPut, kDelete };
+  enum class Kind { kRead, kPut, kDelete, kTxn };
 
   Kind kind = Kind::kRead;
   KeyRange range = KeyRange::Key("");  // One key for a put.
@@ -93,14 +104,22 @@ struct Op {
   LeaseId lease = LeaseId::kNone;
   bool previous = false;  // A put or delete returns what it replaced.
   Query query{};
+  // A put keeps the key's value, or its lease. If there is no such key, the whole transaction fails
+  // with InvalidArgument.
+  bool ignore_value = false;
+  bool ignore_lease = false;
+  std::shared_ptr<const Txn> txn{};  // For kTxn.
 
   static Op Read(KeyRange range, const Query& query = {});
   static Op Put(std::string_view key, std::string_view value, LeaseId lease = LeaseId::kNone);
   static Op Delete(KeyRange range);
+  // Its conditions see the keys as they were before the outermost transaction. At most 16 deep.
+  static Op Nested(Txn txn);
 };
 
 // Runs `then` if all of `when` hold, and `otherwise` if not, atomically and at one revision. Steps
-// see the ones before them. A branch may not put a key twice, or put a key that it deletes.
+// see the ones before them. A branch may not put a key twice, or put a key that it deletes;
+// both branches of a nested transaction count for that.
 struct Txn {
   std::vector<Condition> when{};
   std::vector<Op> then{};
@@ -112,6 +131,8 @@ struct OpResult {
   std::int64_t count = 0;       // The keys in a read's range, whatever its limit.
   bool more = false;            // A read's limit left keys out.
   std::int64_t deleted = 0;
+  bool succeeded = false;           // A nested transaction took `then`.
+  std::vector<OpResult> results{};  // One for each step of the branch that it took.
 };
 
 struct TxnResult {
@@ -119,7 +140,7 @@ struct TxnResult {
   std::vector<OpResult> results{};  // One for each step of the branch taken.
   Revision revision = 0;
   // The write applied and its reply was lost, and the history needed to rebuild the reply could not
-  // be read. The branch and the revision are true; values and counts are left empty.
+  // be read. The branch and the revision are true; each step's result is left empty.
   bool details_lost = false;
 };
 

@@ -26,10 +26,14 @@ class Lock {
   // Waits for the lock, which is held for as long as the Hold is kept. At the timeout it fails with
   // DeadlineExceeded, naming who is ahead, and at a stop with Cancelled. A call that fails leaves
   // the queue: before it returns if the store answers within a second, and otherwise in the
-  // background. A waiter whose lease is lost queues again.
+  // background. A waiter whose own lease is lost queues again.
   absl::StatusOr<Hold> Acquire(const HoldOptions& options = {}) const;
 
-  // The same, but gives std::nullopt, which is ok(), if somebody else holds the lock or has asked
+  // The same without blocking a thread. See Done for the callback's. The wait counts as a handle of
+  // the Store: end it with a stop or with Store::Close.
+  void AcquireAsync(const HoldOptions& options, Done<Hold> done) const;
+
+  // As Acquire, but gives std::nullopt, which is ok(), if somebody else holds the lock or has asked
   // first. It is a request, not a wait.
   absl::StatusOr<std::optional<Hold>> TryAcquire(const HoldOptions& options = {}) const;
 

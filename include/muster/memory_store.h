@@ -9,7 +9,8 @@
 namespace muster {
 
 struct MemoryStoreOptions {
-  // Events are kept for watches that resume. Past this much, the oldest are compacted away.
+  // Events are kept for watches that resume. Past this much, the oldest are compacted away. As
+  // much again is kept of the values that they replaced.
   std::size_t history_bytes = std::size_t{16} << 20;
   // For keys, values and leases. A put or grant past it fails with ResourceExhausted.
   std::size_t max_bytes = std::size_t{1} << 30;

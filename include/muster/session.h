@@ -15,6 +15,8 @@ namespace muster {
 struct SessionOptions {
   std::chrono::seconds ttl{10};
   CallOptions call{};  // For the grant. Refreshing goes on without limit.
+  // If set, that lease is kept alive, with the TTL that it has, and none is granted.
+  LeaseId lease = LeaseId::kNone;
 };
 
 // Refreshes its lease every third of the TTL, whatever callbacks are doing. Thread-safe.
@@ -26,7 +28,7 @@ class Session {
  public:
   enum class State { kAlive, kInDoubt, kLost };
 
-  // Fails as Store::GrantLease does.
+  // Fails as Store::GrantLease does or, for a lease that is given, as RefreshLease does.
   static absl::StatusOr<Session> Create(const Store& store, const SessionOptions& options = {});
 
   Session(Session&& other) noexcept;
@@ -49,6 +51,7 @@ class Session {
   absl::Status Close(const CallOptions& options = {});
 
  private:
+  friend struct core::Access;
   class Impl;
   explicit Session(std::shared_ptr<Impl> impl);
 

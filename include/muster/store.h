@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "muster/call.h"
 #include "muster/errors.h"
 #include "muster/kv.h"
+#include "muster/update.h"
 #include "muster/watch.h"
 
 namespace muster {
@@ -23,6 +25,7 @@ struct StoreState;
 
 struct GetOptions {
   CallOptions call{};
+  bool serializable = false;  // As in Query.
 };
 
 struct ListOptions {
@@ -33,11 +36,18 @@ struct ListOptions {
   bool count_only = false;
   bool skip_first = false;  // Leaves out the key that equals the prefix, or the range's start.
   CallOptions call{};
+  // These are as in Query.
+  Revision max_create_revision = 0;
+  Revision min_create_revision = 0;
+  Revision max_mod_revision = 0;
+  Revision min_mod_revision = 0;
+  bool serializable = false;
 };
 
 struct ScanOptions {
   bool keys_only = false;
   CallOptions call{};  // For each page.
+  bool serializable = false;
 };
 
 struct WriteOptions {
@@ -51,6 +61,10 @@ struct PutOptions {
   bool previous = false;
   std::optional<Delivery> delivery{};
   CallOptions call{};
+  // Keep the key's value, or its lease; give an empty value, or no lease. InvalidArgument if there
+  // is no such key.
+  bool ignore_value = false;
+  bool ignore_lease = false;
 };
 
 struct GrantOptions {
@@ -82,11 +96,11 @@ struct ConnectionState {
 // A cheap, copyable handle. Copies and views share one connection, and may be used from any thread
 // but not in a forked child (FailedPrecondition).
 //
-// Reads are linearizable. A call is retried until it succeeds, meets a permanent error, is stopped,
-// or runs out of time or attempts (IsUnreachable). With the default Delivery a write applies once
-// and its answer is true. A write that fails did not apply, unless the error IsOutcomeUnknown. An
-// empty key, a request past the size limit or a bad policy is InvalidArgument. After a stop or
-// Close, calls fail with Cancelled.
+// Reads are linearizable by default. A call is retried until it succeeds, meets a permanent error,
+// is stopped, or runs out of time or attempts (IsUnreachable). With the default Delivery a write
+// applies once and its answer is true. A write that fails did not apply, unless the error
+// IsOutcomeUnknown. An empty key, a request past the size limit or a bad policy is InvalidArgument.
+// After a stop or Close, calls fail with Cancelled.
 class Store {
  public:
   // A move copies, so that no handle is ever empty.
@@ -101,11 +115,14 @@ class Store {
                                        const ListOptions& options = {}) const;
 
   // Hands each key to `visit`, in key order and on the caller's thread, until it returns false.
-  // With etcd it holds one page at a time; other stores send the whole range at once. Returns the
-  // revision that was read, or IsCompacted if it went away. On an error, some keys may have been
-  // visited.
+  // It holds one page at a time. Returns the revision that was read, or IsCompacted if it went
+  // away. On an error, some keys may have been visited.
   absl::StatusOr<Revision> Scan(const KeyRange& range, absl::AnyInvocable<bool(KeyValue)> visit,
                                 const ScanOptions& options = {}) const;
+
+  // No write that has been answered has a higher revision. It needs the right to read the view's
+  // lowest key.
+  absl::StatusOr<Revision> CurrentRevision(const CallOptions& options = {}) const;
 
   // IsLeaseLost if the lease is gone.
   absl::StatusOr<WriteResult> Put(std::string_view key, std::string_view value,
@@ -129,6 +146,13 @@ class Store {
   // transaction that breaks Txn's rules. `options.previous` applies to every step.
   absl::StatusOr<TxnResult> Commit(Txn txn, const WriteOptions& options = {}) const;
 
+  // Runs `change` on the caller's thread, and commits its writes if no key that it read has changed
+  // since. Otherwise it runs `change` again, until the timeout. An error from `change` is returned,
+  // with nothing written. The writes apply once: kAtLeastOnce counts as kExactlyOnce. No async
+  // twin.
+  absl::StatusOr<UpdateResult> Update(absl::FunctionRef<absl::Status(Updater&)> change,
+                                      const UpdateOptions& options = {}) const;
+
   // Nothing keeps this lease alive; a Session does. One granted by a call that failed just expires.
   absl::StatusOr<Lease> GrantLease(std::chrono::seconds ttl,
                                    const GrantOptions& options = {}) const;
@@ -137,6 +161,9 @@ class Store {
   absl::StatusOr<LeaseInfo> TimeToLive(LeaseId id, const TimeToLiveOptions& options = {}) const;
   // Ends the lease and deletes its keys. One that is already gone is not an error.
   absl::Status RevokeLease(LeaseId id, const CallOptions& options = {}) const;
+  // All of the store's, whatever the view, in order of id. On etcd, as the member in use knows
+  // them, and with those of other clients' receipts.
+  absl::StatusOr<std::vector<LeaseId>> ListLeases(const CallOptions& options = {}) const;
 
   // The same requests without blocking. Arguments are copied before they return. Requests in flight
   // together may apply in any order. They do not keep the connection open: hold a Store.
@@ -144,6 +171,7 @@ class Store {
   void ListAsync(const KeyRange& range, const ListOptions& options, Done<ListResult> done) const;
   void GetPrefixAsync(std::string_view prefix, const ListOptions& options,
                       Done<ListResult> done) const;
+  void CurrentRevisionAsync(const CallOptions& options, Done<Revision> done) const;
   void PutAsync(std::string_view key, std::string_view value, const PutOptions& options,
                 Done<WriteResult> done) const;
   void DeleteAsync(std::string_view key, const WriteOptions& options, Done<WriteResult> done) const;
@@ -159,6 +187,7 @@ class Store {
   void RefreshLeaseAsync(LeaseId id, const CallOptions& options, Done<Lease> done) const;
   void TimeToLiveAsync(LeaseId id, const TimeToLiveOptions& options, Done<LeaseInfo> done) const;
   void RevokeLeaseAsync(LeaseId id, const CallOptions& options, StatusDone done) const;
+  void ListLeasesAsync(const CallOptions& options, Done<std::vector<LeaseId>> done) const;
 
   // These return at once; errors come through the watch. See Done for the callback's thread.
   Watcher Watch(KeyRange range, const WatchOptions& options = {}) const;

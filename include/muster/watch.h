@@ -23,6 +23,7 @@ struct Event {
 
   Type type = Type::kPut;
   KeyValue kv{};  // A delete has only the key and, as mod_revision, when it happened.
+  std::optional<KeyValue> previous{};  // If asked for: what the key was, unless it is new.
 
   friend bool operator==(const Event&, const Event&) = default;
 };
@@ -40,6 +41,12 @@ struct WatchOptions {
   std::optional<Revision> after{};
   // Past this much unread, the watch is suspended on the server and later resumed by revision.
   std::size_t max_buffered_bytes = std::size_t{8} << 20;
+  // As `after`, with the revision at which the watch comes to stand. The first update has only that
+  // revision: wait for it before you make a change that you want to see.
+  bool from_now = false;
+  // Events carry what they replaced. If the store has compacted that, history is missing.
+  bool previous = false;
+  std::optional<Event::Type> only{};  // Leaves out events of the other type. Snapshots are whole.
 };
 
 // An error is the last call. See Done for the thread that this runs on.
@@ -55,6 +62,10 @@ class [[nodiscard]] Watcher {
   // Waits for the next update; one caller at a time. After a timeout or a stop the watch is still
   // usable. Any other error is final, and is repeated by later calls.
   absl::StatusOr<WatchUpdate> Next(const CallOptions& options = {});
+
+  // Asks for an update with no events, whose revision is at least the store's present one. It comes
+  // after the events up to there. Requests may share an update. From any thread.
+  void RequestProgress();
 
   // Ends the watch, and a waiting Next, with Cancelled. From any thread.
   void Cancel();
@@ -73,6 +84,9 @@ class [[nodiscard]] Subscription {
   Subscription(Subscription&& other) noexcept;
   Subscription& operator=(Subscription&& other) noexcept;
   ~Subscription();
+
+  // As Watcher's, for a subscription from Store::Subscribe. Others ignore it.
+  void RequestProgress();
 
   // From any thread. On return the callback is not running, will not run again and is destroyed,
   // so do not hold a lock that it takes. Inside the callback itself, the running call is the last.

@@ -3,46 +3,62 @@
 
 #include <chrono>
 #include <concepts>
+#include <memory>
 #include <type_traits>
 
 #include "embedded/wire.h"
 #include "store/keys.h"
+#include "store/txn.h"
 
 namespace muster::embedded {
 
 template <class T, class Wanted>
 concept Is = std::same_as<std::remove_const_t<T>, Wanted>;
 
-// The one list of each message's fields, for writing and for reading.
+// The one list of each message's fields, for writing and for reading. `Rare` fields are sent only
+// if one of them is set, and must come just before a field that always is.
 void Fields(auto& io, Is<CallHeader> auto& m) { io(m.client, m.epoch); }
 void Fields(auto& io, Is<AnswerHeader> auto& m) { io(m.epoch, m.receipts); }
 void Fields(auto& io, Is<KeyValue> auto& m) {
   io(m.key, m.value, m.create_revision, m.mod_revision, m.version, m.lease);
 }
 void Fields(auto& io, Is<Query> auto& m) {
+  io.Rare(m.min_create_revision, m.max_mod_revision, m.min_mod_revision);
   io(m.limit, m.sort_by, m.order, m.keys_only, m.count_only, m.max_create_revision);
 }
 void Fields(auto& io, Is<Condition> auto& m) {
   io(m.range, m.field, m.relation, m.value, m.number);
 }
 void Fields(auto& io, Is<Op> auto& m) {
+  io.Rare(m.ignore_value, m.ignore_lease, m.txn);
   io(m.kind, m.range, m.value, m.lease, m.previous, m.query);
 }
-void Fields(auto& io, Is<OpResult> auto& m) { io(m.kvs, m.count, m.more, m.deleted); }
+void Fields(auto& io, Is<Txn> auto& m) { io(m.when, m.then, m.otherwise); }
+void Fields(auto& io, Is<OpResult> auto& m) {
+  io.Rare(m.succeeded, m.results);
+  io(m.kvs, m.count, m.more, m.deleted);
+}
 void Fields(auto& io, Is<TxnResult> auto& m) { io(m.succeeded, m.results, m.revision); }
 void Fields(auto& io, Is<ListResult> auto& m) { io(m.kvs, m.more, m.revision, m.count); }
 void Fields(auto& io, Is<Lease> auto& m) { io(m.id, m.ttl); }
 void Fields(auto& io, Is<LeaseInfo> auto& m) { io(m.lease, m.remaining, m.keys); }
-void Fields(auto& io, Is<Event> auto& m) { io(m.type, m.kv); }
-void Fields(auto& io, Is<ReadCall> auto& m) { io(m.range, m.query); }
-void Fields(auto& io, Is<CommitCall> auto& m) {
-  io(m.txn.when, m.txn.then, m.txn.otherwise, m.write, m.since, m.finished);
+void Fields(auto& io, Is<Event> auto& m) {
+  io.Rare(m.previous);
+  io(m.type, m.kv);
 }
+void Fields(auto& io, Is<ReadCall> auto& m) {
+  io.Rare(m.revision);
+  io(m.range, m.query);
+}
+void Fields(auto& io, Is<CommitCall> auto& m) { io(m.txn, m.write, m.since, m.finished); }
 void Fields(auto& io, Is<GrantCall> auto& m) { io(m.lease); }
 void Fields(auto& io, Is<RefreshCall> auto& m) { io(m.id); }
 void Fields(auto& io, Is<RevokeCall> auto& m) { io(m.id); }
 void Fields(auto& io, Is<TimeToLiveCall> auto& m) { io(m.id, m.keys); }
-void Fields(auto& io, Is<WatchPosition> auto& m) { io(m.range, m.after); }
+void Fields(auto& io, Is<WatchPosition> auto& m) {
+  io.Rare(m.previous);
+  io(m.range, m.after);
+}
 void Fields(auto& io, Is<WatchNews> auto& m) { io(m.compacted, m.through, m.events); }
 void Fields(auto& io, Is<PollAnswer> auto& m) { io(m.revision, m.news); }
 void Fields(auto& io, Is<PollCall> auto& m) { io(m.watches, m.wait); }
@@ -54,15 +70,18 @@ inline constexpr std::chrono::seconds kLongestDuration{9'000'000'000};
 // A client counts at least 32 bytes of the body for each.
 inline constexpr std::size_t kMaxWatches = http::kMaxBodyBytes / 32;
 
+// It comes before rare fields. No number begins so, and so a peer that does not know them refuses.
+inline constexpr std::string_view kRareMark = "\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff";
+
 // A key or a prefix is sent once, not as both ends of its range.
 enum class RangeShape { kKey, kPrefix, kFrom, kBetween };
 
 constexpr RangeShape Last(RangeShape) { return RangeShape::kBetween; }
 constexpr SortBy Last(SortBy) { return SortBy::kValue; }
 constexpr Order Last(Order) { return Order::kDescending; }
-constexpr Condition::Field Last(Condition::Field) { return Condition::Field::kModRevision; }
+constexpr Condition::Field Last(Condition::Field) { return Condition::Field::kLease; }
 constexpr Condition::Relation Last(Condition::Relation) { return Condition::Relation::kGreater; }
-constexpr Op::Kind Last(Op::Kind) { return Op::Kind::kDelete; }
+constexpr Op::Kind Last(Op::Kind) { return Op::Kind::kTxn; }
 constexpr Event::Type Last(Event::Type) { return Event::Type::kDelete; }
 
 class Writer {
@@ -73,8 +92,16 @@ class Writer {
   void operator()(const T&... fields) {
     (Put(fields), ...);
   }
+  void Rare(const auto&... fields) {
+    if (!(IsSet(fields) || ...)) return;
+    out_ += kRareMark;
+    (*this)(fields...);
+  }
 
  private:
+  static bool IsSet(const auto& field) { return static_cast<bool>(field); }
+  static bool IsSet(const std::vector<OpResult>& results) { return !results.empty(); }
+
   template <class T>
   void Put(const T& value) {
     if constexpr (std::is_class_v<T>) {
@@ -97,6 +124,8 @@ class Writer {
   void Put(const std::optional<Revision>& revision) {
     (*this)(revision.has_value(), revision.value_or(0));
   }
+  void Put(const std::optional<KeyValue>& kv) { kv ? (*this)(true, *kv) : Put(false); }
+  void Put(const std::shared_ptr<const Txn>& txn) { txn ? (*this)(true, *txn) : Put(false); }
   void Put(const std::string& text) {
     Put(text.size());
     out_ += text;
@@ -120,6 +149,14 @@ class Reader {
   template <class... T>
   void operator()(T&... fields) {
     (Get(fields), ...);
+  }
+  // Messages nest only through these. The innermost transaction's steps and their queries add two.
+  void Rare(auto&... fields) {
+    if (!in_.starts_with(kRareMark)) return;
+    in_.remove_prefix(kRareMark.size());
+    ok_ &= ++depth_ <= core::kMaxNesting + 2;
+    if (ok_) (*this)(fields...);
+    --depth_;
   }
 
  private:
@@ -169,6 +206,15 @@ class Reader {
     const auto number = static_cast<Revision>(Number());
     if (present) revision = number;
   }
+  void Get(std::optional<KeyValue>& kv) {
+    if (Number() != 0) Get(kv.emplace());
+  }
+  void Get(std::shared_ptr<const Txn>& nested) {
+    if (Number() == 0) return;
+    auto txn = std::make_shared<Txn>();
+    Get(*txn);
+    nested = std::move(txn);
+  }
   void Get(std::string& text) {
     const std::uint64_t size = Number();
     ok_ &= size <= in_.size();
@@ -191,6 +237,7 @@ class Reader {
 
   std::string_view& in_;
   bool ok_ = true;
+  int depth_ = 0;
 };
 
 template <class T>

@@ -87,9 +87,12 @@ class HttpWrite final : public core::Write {
     // After a lost attempt the receipt has to stay, since that attempt may yet arrive.
     if (failure == nullptr && call_.write != 0 && !unsettled_) finished_.push_back(call_.write);
     if (failure != nullptr) {
-      // These two refusals are kept as receipts, so they speak for every attempt.
+      // The master keeps these refusals as receipts, or would repeat them, so they speak for every
+      // attempt.
+      const bool invalid = absl::IsInvalidArgument(failure->status) &&
+                           link_.state().phase == ConnectionState::Phase::kConnected;
       const bool settled =
-          IsLeaseLost(failure->status) || absl::IsResourceExhausted(failure->status);
+          invalid || IsLeaseLost(failure->status) || absl::IsResourceExhausted(failure->status);
       if (settled && call_.write != 0) unsettled_ = false;
       unsettled_ |= failure->maybe_applied;
       if (in_doubt() && delivery_ == Delivery::kAtMostOnce) failure->retry = Failure::Retry::kNever;
@@ -129,7 +132,7 @@ class HttpBackend final : public core::Backend {
       if (list == nullptr) return std::move(reply)(std::move(*std::get_if<Failure>(&outcome)));
       std::move(reply)(core::Page{std::move(*list), link_.known().epoch});
     };
-    return link_.Ask(ReadCall{request.range, request.query},
+    return link_.Ask(ReadCall{request.range, request.query, request.revision},
                      {.timeout = attempt.timeout, .epoch = link_.known().epoch}, std::move(done));
   }
 
@@ -154,6 +157,13 @@ class HttpBackend final : public core::Backend {
                      Reply<LeaseInfo> reply) override {
     return link_.Ask(TimeToLiveCall{id, keys}, {.timeout = attempt.timeout}, std::move(reply));
   }
+
+  Pending ListLeases(core::Loop& /*loop*/, const Attempt& attempt,
+                     Reply<std::vector<LeaseId>> reply) override {
+    return link_.Ask(LeasesCall{}, {.timeout = attempt.timeout}, std::move(reply));
+  }
+
+  void AskForProgress() override { poller_.AskForProgress(); }
 
   Pending Watch(const KeyRange& range, std::optional<Revision> after, const Attempt& attempt,
                 core::WatchSink& sink) override {

@@ -81,7 +81,8 @@ StoreRoutes::StoreRoutes(http::Router& router, core::Loop& loop, memory::Engine&
     : loop_(loop), engine_(engine), users_(users), marker_(marker), receipts_(kReceiptBytes) {
   Add<ReadCall>(router, [this](Client, const ReadCall& call) {
     const absl::Status check = core::CheckRead(call.range, call.query);
-    return check.ok() ? Answer<ListResult>(engine_.Read(call.range, call.query)) : ToRefusal(check);
+    return check.ok() ? Answer(engine_.Read(call.range, call.query, call.revision))
+                      : ToRefusal(check);
   });
   Add<CommitCall>(router, [this](Client, const CommitCall& call) { return Commit(call); });
   Add<GrantCall>(router,
@@ -95,6 +96,9 @@ StoreRoutes::StoreRoutes(http::Router& router, core::Loop& loop, memory::Engine&
   });
   Add<TimeToLiveCall>(router, [this](Client, TimeToLiveCall call) {
     return Answer(engine_.TimeToLive(call.id, call.keys));
+  });
+  Add<LeasesCall>(router, [this](Client, LeasesCall) {
+    return Answer<std::vector<LeaseId>>(engine_.Leases());
   });
   Add<LeaveCall>(router, [this](Client client, LeaveCall) {
     users_.Left(client);
@@ -199,7 +203,8 @@ PollAnswer StoreRoutes::Gather(const PollCall& call) const {
     WatchNews& news = answer.news.emplace_back();
     news.through = watch.after.value_or(answer.revision);
     if (bytes >= kPollAnswerBytes) continue;
-    auto backlog = engine_.log().Since(watch.range, news.through, kPollAnswerBytes - bytes);
+    auto backlog =
+        engine_.log().Since(watch.range, news.through, watch.previous, kPollAnswerBytes - bytes);
     news.compacted = !backlog.ok();
     if (news.compacted) continue;
     news.through = backlog->through;

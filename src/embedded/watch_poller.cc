@@ -30,10 +30,15 @@ core::Pending WatchPoller::Add(const KeyRange& range, std::optional<Revision> af
   }
   bytes_ += Footprint(range);
   const std::uint64_t id = added_++;
-  watches_.emplace(id, Watch{{range, after}, timeout, &sink});
+  watches_.emplace(id, Watch{{range, after, sink.needs().previous}, timeout, &sink});
   // A poll that is answered at once is left to finish, so that new watches cannot starve old ones.
   if (parked_ || !poll_) PollSoon();
   return core::Pending([this, id] { Remove(id); });
+}
+
+void WatchPoller::AskForProgress() {
+  prompt_ = true;
+  if (parked_) PollSoon();
 }
 
 void WatchPoller::Remove(std::uint64_t id) {
@@ -64,7 +69,7 @@ void WatchPoller::Poll() {
   std::stable_sort(ids.begin(), ids.end(), [this](std::uint64_t a, std::uint64_t b) {
     return watches_.at(a).position.after < watches_.at(b).position.after;
   });
-  parked_ = all_created;
+  parked_ = !std::exchange(prompt_, false) && all_created;
   PollCall call{.wait = parked_ ? kPollWait : Duration::zero()};
   for (const std::uint64_t id : ids) call.watches.push_back(watches_.at(id).position);
   const SendOptions options{.timeout = std::min(timeout, kForever - call.wait) + call.wait,

@@ -21,6 +21,7 @@ class WatchPoller {
   // As Backend::Watch.
   core::Pending Add(const KeyRange& range, std::optional<Revision> after, Duration timeout,
                     core::WatchSink& sink);
+  void AskForProgress();
 
  private:
   struct Watch {
@@ -43,6 +44,7 @@ class WatchPoller {
   std::size_t bytes_ = 0;
   core::Epoch epoch_ = 0;  // Of the watches that are created.
   bool parked_ = false;    // The poll under way may not be answered for a while.
+  bool prompt_ = false;    // The next poll is to be answered at once.
   core::Pending poll_;
 };
 

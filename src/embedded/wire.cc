@@ -11,6 +11,8 @@
 namespace muster::embedded {
 namespace {
 
+constexpr int kRangeNotSatisfiable = 416;
+
 constexpr std::pair<int, absl::StatusCode> kRefusals[] = {
     {http::kBadRequest, absl::StatusCode::kInvalidArgument},
     {http::kContentTooLarge, absl::StatusCode::kInvalidArgument},
@@ -20,6 +22,7 @@ constexpr std::pair<int, absl::StatusCode> kRefusals[] = {
     {http::kConflict, absl::StatusCode::kAlreadyExists},
     {http::kGone, absl::StatusCode::kNotFound},
     {http::kPreconditionFailed, absl::StatusCode::kDataLoss},
+    {kRangeNotSatisfiable, absl::StatusCode::kOutOfRange},
     {http::kPreconditionRequired, absl::StatusCode::kAborted},
     {http::kInsufficientStorage, absl::StatusCode::kResourceExhausted}};
 
@@ -48,6 +51,7 @@ absl::Status FromRefusal(int code, std::string_view body) {
   const std::string why = ReasonOf(body);
   if (code == http::kGone) return core::LeaseLostError(why);
   if (code == http::kPreconditionFailed) return core::StoreResetError(why);
+  if (code == kRangeNotSatisfiable) return core::CompactedError(why);
   for (const auto& [known, status_code] : kRefusals) {
     if (known == code) return absl::Status(status_code, why);
   }

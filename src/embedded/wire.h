@@ -2,8 +2,8 @@
 //
 // Each call is a POST under kRoutePrefix, whose body is its fields in order: a number as a varint,
 // and a string or list as its length and then its parts. JSON would not fit etcd's largest value
-// into the largest body. A refusal is an HTTP code and a line of text. Any change needs a new
-// version in the prefix.
+// into the largest body. A refusal is an HTTP code and a line of text. A new field is a rare
+// one (see codec.h), or needs a new version in the prefix.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +49,7 @@ struct ReadCall {
   static constexpr std::string_view kRoute = "read";
   KeyRange range = KeyRange::Key("");
   Query query{};
+  Revision revision = 0;  // 0: the latest.
 };
 
 struct CommitCall {
@@ -88,6 +89,11 @@ struct TimeToLiveCall {
   bool keys = false;
 };
 
+struct LeasesCall {
+  using Answer = std::vector<LeaseId>;
+  static constexpr std::string_view kRoute = "leases";
+};
+
 struct LeaveCall {
   using Answer = core::Nothing;
   static constexpr std::string_view kRoute = "leave";
@@ -96,6 +102,7 @@ struct LeaveCall {
 struct WatchPosition {
   KeyRange range = KeyRange::Key("");
   std::optional<Revision> after{};  // Unset: from now.
+  bool previous = false;
 };
 
 struct WatchNews {

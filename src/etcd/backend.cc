@@ -92,6 +92,19 @@ Pending EtcdBackend::TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
           }));
 }
 
+Pending EtcdBackend::ListLeases(core::Loop& /*loop*/, const Attempt& attempt,
+                                Reply<std::vector<LeaseId>> reply) {
+  using Response = wire::LeaseLeasesResponse;
+  return parts_->rpc.Call<Response>(
+      {Method::kLeaseLeases, std::make_shared<wire::LeaseLeasesRequest>(), attempt},
+      Then<Response>(std::move(reply), [&receipts = parts_->receipts](const Response& list) {
+        std::vector<LeaseId> ids;
+        for (const wire::LeaseStatus& lease : list.leases()) ids.push_back(LeaseId{lease.id()});
+        std::erase(ids, receipts.lease());
+        return ids;
+      }));
+}
+
 Pending EtcdBackend::Watch(const KeyRange& range, std::optional<Revision> after,
                            const Attempt& attempt, core::WatchSink& sink) {
   return parts_->watches.Add(range, after, attempt, sink);

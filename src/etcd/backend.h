@@ -40,6 +40,9 @@ class EtcdBackend final : public core::Backend {
                        core::Reply<core::Nothing> reply) override;
   core::Pending TimeToLive(LeaseId id, bool keys, const core::Attempt& attempt,
                            core::Reply<LeaseInfo> reply) override;
+  core::Pending ListLeases(core::Loop& loop, const core::Attempt& attempt,
+                           core::Reply<std::vector<LeaseId>> reply) override;
+  void AskForProgress() override { parts_->watches.AskForProgress(); }
   core::Pending Watch(const KeyRange& range, std::optional<Revision> after,
                       const core::Attempt& attempt, core::WatchSink& sink) override;
   ConnectionState state() const override { return parts_->router.state(); }

@@ -271,6 +271,9 @@ core::Pending Channel::Call(Method method, const Message& request, const Metadat
     case Method::kLeaseTimeToLive:
       send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseTimeToLive);
       break;
+    case Method::kLeaseLeases:
+      send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseLeases);
+      break;
     case Method::kMemberList:
       send(impl_->cluster, &stubs::Cluster::Stub::PrepareAsyncMemberList);
       break;

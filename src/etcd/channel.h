@@ -27,6 +27,7 @@ enum class Method {
   kLeaseGrant,
   kLeaseRevoke,
   kLeaseTimeToLive,
+  kLeaseLeases,
   kMemberList,
   kStatus,
   kAuthenticate,

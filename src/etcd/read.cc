@@ -27,13 +27,21 @@ Page ToPage(OpResult read, const wire::ResponseHeader& header) {
           .epoch = header.cluster_id()};
 }
 
+Rpc ReadRpc(Method method, std::shared_ptr<const Message> request, const Query& query,
+            const core::Attempt& attempt) {
+  return {.method = method,
+          .request = std::move(request),
+          .attempt = attempt,
+          .require_leader = !query.serializable};
+}
+
 Pending ReadAround(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequest& request,
                    const core::Attempt& attempt, core::Reply<Page> reply) {
   if (const std::vector<KeyRange> pieces = known.Pieces(request.range); pieces.size() == 1) {
     auto range = std::make_shared<wire::RangeRequest>();
     SetRead(pieces.front(), request.query, request.revision, *range);
     return rpc.CallInPlace<wire::RangeResponse>(
-        {Method::kRange, std::move(range), attempt},
+        ReadRpc(Method::kRange, std::move(range), request.query, attempt),
         Then<Message*>(std::move(reply), [](Message* message) {
           auto& response = static_cast<wire::RangeResponse&>(*message);
           return ToPage(Take(response), response.header());
@@ -43,7 +51,7 @@ Pending ReadAround(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequ
   const std::vector<Op> read = {Op::Read(request.range, request.query)};
   AddOps(read, known, request.revision, *pieces->mutable_success());
   return rpc.Call<wire::TxnResponse>(
-      {Method::kTxn, std::move(pieces), attempt},
+      ReadRpc(Method::kTxn, std::move(pieces), request.query, attempt),
       Then<wire::TxnResponse>(std::move(reply), [read, &known](wire::TxnResponse& response) {
         return ToPage(std::move(TakeResults(read, known, *response.mutable_responses()).front()),
                       response.header());
@@ -53,11 +61,13 @@ Pending ReadAround(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequ
 class ReceiptSearch {
  public:
   ReceiptSearch(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
-                Revision revision, const core::Attempt& attempt, core::Reply<FoundReceipts> reply)
+                Revision revision, bool serializable, const core::Attempt& attempt,
+                core::Reply<FoundReceipts> reply)
       : rpc_(rpc),
         known_(known),
         ranges_(std::move(ranges)),
         revision_(revision),
+        serializable_(serializable),
         attempt_(attempt),
         reply_(std::move(reply)) {
     step_ = rpc.router().loop().Soon([this] { Fetch(); });
@@ -67,7 +77,9 @@ class ReceiptSearch {
   void Fetch() {
     if (ranges_.empty()) return std::exchange(reply_, nullptr)(std::move(found_));
     step_ = ReadAround(rpc_, known_,
-                       {ranges_.back(), {.limit = page_keys_, .keys_only = true}, revision_},
+                       {ranges_.back(),
+                        {.limit = page_keys_, .keys_only = true, .serializable = serializable_},
+                        revision_},
                        attempt_, [this](Outcome<Page> outcome) { Add(std::move(outcome)); });
   }
 
@@ -97,6 +109,7 @@ class ReceiptSearch {
   const HiddenKeys& known_;
   std::vector<KeyRange> ranges_;
   const Revision revision_;
+  const bool serializable_;
   const core::Attempt attempt_;
   core::Reply<FoundReceipts> reply_;
   std::int64_t page_keys_ = kFirstSearchKeys;
@@ -137,8 +150,8 @@ class VisibleRead {
       return End(std::move(page_));
     }
     if (request_.revision == 0) request_.revision = list.revision;
-    step_ = FindReceipts(rpc_, known_, {request_.range}, request_.revision, attempt_,
-                         Next(&VisibleRead::OnFound));
+    step_ = FindReceipts(rpc_, known_, {request_.range}, request_.revision,
+                         request_.query.serializable, attempt_, Next(&VisibleRead::OnFound));
   }
 
   void OnFound(FoundReceipts& found) {
@@ -172,10 +185,11 @@ class VisibleRead {
 }  // namespace
 
 Pending FindReceipts(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
-                     Revision revision, const core::Attempt& attempt,
+                     Revision revision, bool serializable, const core::Attempt& attempt,
                      core::Reply<FoundReceipts> reply) {
-  return Pending([search = std::make_unique<ReceiptSearch>(rpc, known, std::move(ranges), revision,
-                                                           attempt, std::move(reply))] {});
+  return Pending(
+      [search = std::make_unique<ReceiptSearch>(rpc, known, std::move(ranges), revision,
+                                                serializable, attempt, std::move(reply))] {});
 }
 
 Pending ReadVisible(RpcClient& rpc, const HiddenKeys& known, const core::ReadRequest& request,

@@ -21,7 +21,7 @@ struct FoundReceipts {
 // Those outside `known`'s directories, at `revision` or, if that is 0, now. It skips a range that
 // the user may not read.
 core::Pending FindReceipts(RpcClient& rpc, const HiddenKeys& known, std::vector<KeyRange> ranges,
-                           Revision revision, const core::Attempt& attempt,
+                           Revision revision, bool serializable, const core::Attempt& attempt,
                            core::Reply<FoundReceipts> reply);
 
 // As Backend::Read.

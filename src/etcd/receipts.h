@@ -31,6 +31,7 @@ class Receipts {
   Receipts(core::Connection& connection, RpcClient& rpc, const std::vector<std::string>& prefixes);
 
   const HiddenKeys& hidden() const { return hidden_; }
+  LeaseId lease() const { return lease_; }
 
   std::optional<Slot> TakeIdle();
   // One attempt to make a new slot.

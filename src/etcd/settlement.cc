@@ -1,10 +1,13 @@
 #include "etcd/settlement.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "base/status.h"
+#include "etcd/translate.h"
 #include "muster_wire.pb.h"
+#include "store/txn.h"
 
 namespace muster::etcd {
 namespace {
@@ -16,7 +19,83 @@ absl::Status Rewritten() {
   return core::StoreResetError("the store was restored or replaced while the write was under way");
 }
 
+class Rebuilding {
+ public:
+  Rebuilding(RpcClient& rpc, const HiddenKeys& hidden, const std::vector<Op>& ops,
+             Revision revision, const core::Attempt& attempt,
+             core::Reply<std::vector<OpResult>> reply)
+      : rpc_(rpc),
+        hidden_(hidden),
+        ops_(ops),
+        revision_(revision),
+        attempt_(attempt),
+        reply_(std::move(reply)) {
+    // Nothing else shows a value or a lease, which a keys-only read may both leave out.
+    const Query query{.keys_only = std::none_of(ops.begin(), ops.end(), [](const Op& op) {
+                        return op.previous || op.kind == Op::Kind::kRead || op.txn;
+                      })};
+    for (const Op& step : ops) {
+      core::ForEachOp(step, [&](const Op& op) { unread_.push_back(Op::Read(op.range, query)); });
+      if (!step.txn) continue;
+      core::ForEachTxn(*step.txn, [&](const Txn& nested) {
+        for (const Condition& test : nested.when) unread_.push_back(Op::Read(test.range, query));
+      });
+    }
+    ReadSome();
+  }
+
+ private:
+  // Nested transactions can name far more ranges than one request has steps.
+  void ReadSome() {
+    constexpr int kStepsPerRequest = 64;
+    auto request = std::make_shared<wire::TxnRequest>();
+    std::vector<Op> reads;
+    for (; !unread_.empty() && request->success_size() < kStepsPerRequest; unread_.pop_back()) {
+      AddOps({reads.emplace_back(unread_.back())}, hidden_, revision_ - 1,
+             *request->mutable_success());
+    }
+    step_ = rpc_.Call<wire::TxnResponse>(
+        {Method::kTxn, request, attempt_}, [this, reads](Outcome<wire::TxnResponse> outcome) {
+          if (auto* failure = std::get_if<Failure>(&outcome)) {
+            return std::exchange(reply_, nullptr)(std::move(*failure));
+          }
+          WireResults& responses = *std::get_if<wire::TxnResponse>(&outcome)->mutable_responses();
+          for (const OpResult& read : TakeResults(reads, hidden_, responses)) {
+            for (const KeyValue& kv : read.kvs) {
+              if (!hidden_.Contains(kv.key)) keys_.emplace(kv.key, kv);
+            }
+          }
+          unread_.empty() ? Replay() : ReadSome();
+        });
+  }
+
+  void Replay() {
+    std::vector<OpResult> results;
+    for (const core::Step& step : core::ChooseSteps(keys_, ops_, results)) {
+      *step.result = core::RunOp(keys_, *step.op, revision_);
+    }
+    std::exchange(reply_, nullptr)(std::move(results));
+  }
+
+  RpcClient& rpc_;
+  const HiddenKeys& hidden_;
+  const std::vector<Op>& ops_;
+  const Revision revision_;
+  const core::Attempt attempt_;
+  core::Reply<std::vector<OpResult>> reply_;
+  std::vector<Op> unread_;
+  core::KeyMap keys_;
+  core::Pending step_;
+};
+
 }  // namespace
+
+core::Pending RebuildResults(RpcClient& rpc, const HiddenKeys& hidden, const std::vector<Op>& ops,
+                             Revision revision, const core::Attempt& attempt,
+                             core::Reply<std::vector<OpResult>> reply) {
+  return core::Pending([rebuilding = std::make_unique<Rebuilding>(rpc, hidden, ops, revision,
+                                                                  attempt, std::move(reply))] {});
+}
 
 void SetGuard(const Slot& slot, wire::Compare& guard) {
   guard.set_key(slot.key);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "etcd/receipts.h"
 #include "etcd/rpc_client.h"
@@ -56,5 +57,11 @@ class Settlement {
   bool unused_before_ = false;
   core::Pending step_;
 };
+
+// What `ops` answered when they applied at `revision`: it reads all that they could touch as it was
+// just before, and runs them again on that. `hidden` and `ops` outlive the Pending.
+core::Pending RebuildResults(RpcClient& rpc, const HiddenKeys& hidden, const std::vector<Op>& ops,
+                             Revision revision, const core::Attempt& attempt,
+                             core::Reply<std::vector<OpResult>> reply);
 
 }  // namespace muster::etcd

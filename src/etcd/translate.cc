@@ -47,6 +47,10 @@ void SetCompare(const Condition& condition, const KeyRange& range, wire::Compare
       compare.set_target(wire::Compare::MOD);
       compare.set_mod_revision(condition.number);
       break;
+    case Field::kLease:
+      compare.set_target(wire::Compare::LEASE);
+      compare.set_lease(condition.number);
+      break;
   }
 }
 
@@ -98,6 +102,10 @@ void SetRead(const KeyRange& range, const Query& query, Revision revision,
   request.set_keys_only(query.keys_only);
   request.set_count_only(query.count_only);
   request.set_max_create_revision(query.max_create_revision);
+  request.set_min_create_revision(query.min_create_revision);
+  request.set_max_mod_revision(query.max_mod_revision);
+  request.set_min_mod_revision(query.min_mod_revision);
+  request.set_serializable(query.serializable);
   // Naming any order makes the server load the whole range, and keys come ascending anyway.
   if (query.sort_by == SortBy::kKey && query.order == Order::kAscending) return;
   request.set_sort_target(ToWire(query.sort_by));
@@ -110,6 +118,8 @@ void SetPut(const Op& op, wire::PutRequest& request) {
   request.set_value(op.value);
   request.set_lease(static_cast<std::int64_t>(op.lease));
   request.set_prev_kv(op.previous);
+  request.set_ignore_value(op.ignore_value);
+  request.set_ignore_lease(op.ignore_lease);
 }
 
 OpResult Take(wire::RangeResponse& response) {
@@ -134,43 +144,47 @@ std::vector<KeyRange> RangesToSearch(const Txn& txn) {
     if (!MayHoldReceiptDirectories(range)) return;
     if (std::find(ranges.begin(), ranges.end(), range) == ranges.end()) ranges.push_back(range);
   };
-  for (const Condition& condition : txn.when) add(condition.range);
-  for (const auto* branch : {&txn.then, &txn.otherwise}) {
-    for (const Op& op : *branch) {
-      const Query& query = op.query;
-      // A search for each waiter of a lock would grow with the square of their number.
-      const bool queue_tail = query.sort_by == SortBy::kCreateRevision &&
-                              query.order == Order::kDescending && !query.count_only;
-      const bool partial = query.count_only || query.limit > 0 || query.max_create_revision > 0;
-      if (op.kind == Op::Kind::kDelete || (partial && !queue_tail)) add(op.range);
-    }
-  }
+  core::ForEachTxn(txn, [&](const Txn& level) {
+    for (const Condition& condition : level.when) add(condition.range);
+  });
+  core::ForEachOp(txn, [&](const Op& op) {
+    const Query& query = op.query;
+    // A search for each waiter of a lock would grow with the square of their number.
+    const bool queue_tail = query.sort_by == SortBy::kCreateRevision &&
+                            query.order == Order::kDescending && !query.count_only;
+    const bool partial = query.count_only || query.limit > 0 || core::HasFilter(query);
+    if (op.kind == Op::Kind::kDelete || (partial && !queue_tail)) add(op.range);
+  });
   return ranges;
 }
 
 absl::Status CheckHidden(const Txn& txn, const HiddenKeys& hidden) {
-  for (const Condition& condition : txn.when) {
-    // Only one that holds for no keys means the same in two pieces, one of which may be empty.
-    if (core::IsSingleKey(condition.range) || core::Holds({}, {condition})) continue;
-    if (const std::vector<KeyRange> pieces = hidden.Pieces(condition.range); pieces.size() > 1) {
-      return absl::InvalidArgumentError(
-          "a condition that needs keys to exist cannot span the write receipts under " +
-          core::Quote(pieces.front().limit().value_or("")));
-    }
-  }
-  for (const auto* branch : {&txn.then, &txn.otherwise}) {
-    for (const Op& op : *branch) {
-      if (op.kind == Op::Kind::kPut && hidden.Contains(op.range.first())) {
-        return absl::InvalidArgumentError("the key lies among muster's write receipts");
+  absl::Status status;
+  core::ForEachTxn(txn, [&](const Txn& level) {
+    for (const Condition& condition : level.when) {
+      // Only one that holds for no keys means the same in two pieces, one of which may be empty.
+      if (core::IsSingleKey(condition.range) || core::Holds({}, {condition})) continue;
+      if (const std::vector<KeyRange> pieces = hidden.Pieces(condition.range); pieces.size() > 1) {
+        status.Update(absl::InvalidArgumentError(
+            "a condition that needs keys to exist cannot span the write receipts under " +
+            core::Quote(pieces.front().limit().value_or(""))));
       }
     }
-  }
-  return absl::OkStatus();
+  });
+  core::ForEachOp(txn, [&](const Op& op) {
+    if (op.kind != Op::Kind::kPut || !hidden.Contains(op.range.first())) return;
+    status.Update(absl::InvalidArgumentError("the key lies among muster's write receipts"));
+  });
+  return status;
 }
 
 void AddOps(const std::vector<Op>& ops, const HiddenKeys& hidden, Revision revision,
             WireOps& request) {
   for (const Op& op : ops) {
+    if (op.txn) {
+      AddTxn(*op.txn, hidden, *request.Add()->mutable_request_txn());
+      continue;
+    }
     if (op.kind == Op::Kind::kPut) {
       SetPut(op, *request.Add()->mutable_request_put());
       continue;
@@ -213,6 +227,11 @@ std::vector<OpResult> TakeResults(const std::vector<Op>& ops, const HiddenKeys& 
   std::vector<OpResult> results;
   results.reserve(ops.size());
   for (const Op& op : ops) {
+    if (op.txn && first < responses.size()) {
+      TxnResult nested = TakeResult(*op.txn, hidden, *responses[first++].mutable_response_txn());
+      results.push_back({.succeeded = nested.succeeded, .results = std::move(nested.results)});
+      continue;
+    }
     results.push_back(next());
     if (op.kind == Op::Kind::kPut) continue;
     for (std::size_t left = hidden.Pieces(op.range).size(); left > 1; --left) {

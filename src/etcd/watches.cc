@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,8 @@ namespace muster::etcd {
 using core::Failure;
 
 namespace {
+
+constexpr std::int64_t kAllWatches = -1;
 
 // A range that covers `range`, and that nobody else watches.
 KeyRange Unshared(const KeyRange& range, std::uint64_t random) {
@@ -68,10 +71,34 @@ void Watches::CreateWaiting() {
     // delete made there, on older servers. This way it is told that history is gone.
     if (entry.after) create.set_start_revision(std::max<Revision>(*entry.after, 1));
     create.set_watch_id(id);
-    create.set_fragment(true);
+    const core::EventNeeds needs = entry.sink->needs();
+    // etcd's time to cut a fragment grows with the square of the events in it.
+    create.set_fragment(needs.large_values);
+    create.set_prev_kv(needs.previous);
+    if (needs.only == Event::Type::kPut) create.add_filters(wire::WatchCreateRequest::NODELETE);
+    if (needs.only == Event::Type::kDelete) create.add_filters(wire::WatchCreateRequest::NOPUT);
     create.set_progress_notify(true);
     creating_.push_back(id);
     stream_.Ask(std::move(request), entry.attempt);
+  }
+}
+
+// One request serves all the watches that ask together. A proxy does not know the request.
+void Watches::AskForProgress() {
+  if (asking_) return;
+  asking_ = rpc_.router().loop().Soon([this] {
+    asking_.Cancel();
+    if (server_ == Server::kProxy) ClaimProgress(std::numeric_limits<Revision>::max());
+    if (server_ != Server::kEtcd) return;
+    wire::WatchRequest request;
+    request.mutable_progress_request();
+    stream_.Tell(request);
+  });
+}
+
+void Watches::ClaimProgress(Revision revision) {
+  for (const auto& [id, entry] : entries_) {
+    if (entry.server_id) entry.sink->OnProgressClaimed(revision);
   }
 }
 
@@ -114,6 +141,7 @@ void Watches::OnMessage(wire::WatchResponse& response) {
     return CreateWaiting();
   }
   stream_.Heard(response.header());
+  if (response.watch_id() == kAllWatches) return ClaimProgress(response.header().revision());
   const auto known = ids_.find(response.watch_id());
   const auto entry = known == ids_.end() ? entries_.end() : entries_.find(known->second);
   if (entry == entries_.end()) return;
@@ -185,6 +213,7 @@ void Watches::OnEvents(Entry& entry, wire::WatchResponse& response) {
     if (hidden_.Contains(event.kv().key()) || !entry.range.Contains(event.kv().key())) continue;
     const bool put = event.type() == wire::Event::PUT;
     events.push_back({put ? Event::Type::kPut : Event::Type::kDelete, Take(*event.mutable_kv())});
+    if (event.has_prev_kv()) events.back().previous = Take(*event.mutable_prev_kv());
   }
   if (response.fragment()) {
     const auto cut = std::partition_point(events.begin(), events.end(), [&](const Event& event) {

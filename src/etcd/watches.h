@@ -30,6 +30,7 @@ class Watches {
   // As Backend::Watch.
   core::Pending Add(const KeyRange& range, std::optional<Revision> after,
                     const core::Attempt& attempt, core::WatchSink& sink);
+  void AskForProgress();
 
  private:
   // The stream's first watch tells which it is.
@@ -54,6 +55,7 @@ class Watches {
   void OnCreated(const wire::WatchResponse& response);
   void OnCancelled(std::int64_t id, const wire::WatchResponse& response);
   void OnEvents(Entry& entry, wire::WatchResponse& response);
+  void ClaimProgress(Revision revision);
   void End(std::int64_t id, core::Failure why);
 
   RpcClient& rpc_;
@@ -67,6 +69,7 @@ class Watches {
   std::set<std::string> doubted_denials_;
   SharedStream stream_;
   core::Pending idle_;
+  core::Pending asking_;
 };
 
 }  // namespace muster::etcd

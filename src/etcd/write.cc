@@ -20,9 +20,14 @@ using core::Pending;
 constexpr const char* kFull = "the database is full";
 constexpr const char* kAtLimit = "the request is already at etcd's limit of size or steps";
 
-bool Any(const std::vector<Op>& ops, Op::Kind kind) {
-  return std::any_of(ops.begin(), ops.end(), [&](const Op& op) { return op.kind == kind; });
+bool AnyOp(const Txn& txn, bool (*test)(const Op&)) {
+  bool any = false;
+  core::ForEachOp(txn, [&](const Op& op) { any |= test(op); });
+  return any;
 }
+
+bool IsPut(const Op& op) { return op.kind == Op::Kind::kPut; }
+bool NeedsItsKey(const Op& op) { return op.ignore_value || op.ignore_lease; }
 
 void AddReceipt(const Slot& slot, const char* mark, WireOps& branch) {
   wire::PutRequest& put = *branch.Add()->mutable_request_put();
@@ -87,7 +92,7 @@ class EtcdWrite final : public Write {
     std::vector<KeyRange> ranges = RangesToSearch(txn_);
     if (ranges.empty()) return Check();
     step_ = FindReceipts(
-        rpc_, receipts_.hidden(), std::move(ranges), 0, attempt_,
+        rpc_, receipts_.hidden(), std::move(ranges), 0, /*serializable=*/false, attempt_,
         [this](Outcome<FoundReceipts> outcome) {
           if (auto* failure = std::get_if<Failure>(&outcome)) {
             failure->maybe_applied = false;
@@ -154,7 +159,9 @@ class EtcdWrite final : public Write {
       auto request = std::make_shared<wire::PutRequest>();
       SetPut(txn_.then.front(), *request);
       return Dispatch<wire::PutResponse>(Method::kPut, request, [this](wire::PutResponse& put) {
-        Succeed({.succeeded = true, .results = {Take(put)}, .revision = put.header().revision()});
+        TxnResult result{.succeeded = true, .revision = put.header().revision()};
+        result.results.push_back(Take(put));
+        Succeed(std::move(result));
       });
     }
     auto request = std::make_shared<wire::TxnRequest>();
@@ -175,26 +182,44 @@ class EtcdWrite final : public Write {
       AddReceipt(slot, kOtherwiseMark, *request->mutable_failure());
     } else {
       SetGuard(slot, *request->add_compare());
-      request->add_failure()->mutable_request_range()->set_key(slot.key);
+      // With no other condition, a refusal can only be the guard's.
+      if (!txn_.when.empty()) request->add_failure()->mutable_request_range()->set_key(slot.key);
     }
     AddReceipt(slot, kThenMark, *request->mutable_success());
     const int own_steps = request->success_size();
     AddTxn(txn_, hidden(), *request);
-    Dispatch<wire::TxnResponse>(Method::kTxn, request,
-                                [this, &slot = *slot_, own_steps](wire::TxnResponse& response) {
-                                  if (response.succeeded() || otherwise_writes_) {
-                                    slot.revision = response.header().revision();
-                                  } else if (!ShowsUnchanged(response, slot)) {
-                                    return RestartWithNewSlot();
-                                  }
-                                  Succeed(TakeResult(txn_, hidden(), response, own_steps));
-                                });
+    Dispatch<wire::TxnResponse>(
+        Method::kTxn, request, [this, &slot = *slot_, own_steps](wire::TxnResponse& response) {
+          if (response.succeeded() || otherwise_writes_) {
+            slot.revision = response.header().revision();
+          } else if (txn_.when.empty() || response.responses().empty() ||
+                     !ShowsUnchanged(response.responses(0).response_range(), slot)) {
+            return RestartWithNewSlot();
+          }
+          Succeed(TakeResult(txn_, hidden(), response, own_steps));
+        });
   }
 
-  static bool ShowsUnchanged(const wire::TxnResponse& response, const Slot& slot) {
-    if (response.responses().empty()) return false;
-    const auto& found = response.responses(0).response_range().kvs();
-    return !found.empty() && found[0].mod_revision() == slot.revision;
+  static bool ShowsUnchanged(const wire::RangeResponse& read, const Slot& slot) {
+    return !read.kvs().empty() && read.kvs(0).mod_revision() == slot.revision;
+  }
+
+  // The tripwire fails with the same words as a put of the caller's that finds no key.
+  void BlameMissingKey(const Slot& slot, Failure refusal) {
+    if (!AnyOp(txn_, NeedsItsKey)) return RestartWithNewSlot();
+    if (!otherwise_writes_) return End(std::move(refusal));
+    auto request = std::make_shared<wire::RangeRequest>();
+    request->set_key(slot.key);
+    step_ = rpc_.Call<wire::RangeResponse>(
+        {Method::kRange, request, attempt_},
+        [this, &slot, refusal = std::move(refusal)](Outcome<wire::RangeResponse> outcome) {
+          if (auto* failure = std::get_if<Failure>(&outcome)) {
+            failure->maybe_applied = false;
+            return End(std::move(*failure));
+          }
+          const bool callers = ShowsUnchanged(*std::get_if<wire::RangeResponse>(&outcome), slot);
+          callers ? End(refusal) : RestartWithNewSlot();
+        });
   }
 
   void RestartWithNewSlot() {
@@ -207,15 +232,16 @@ class EtcdWrite final : public Write {
   void Failed(Failure failure) {
     lost_ |= failure.maybe_applied;
     if (delivery_ == Delivery::kAtMostOnce && lost_) failure.retry = Failure::Retry::kNever;
-    if (delivery_ != Delivery::kExactlyOnce || !slot_) return End(std::move(failure));
     const Fault fault = Classify(failure.status);
+    if (fault == Fault::kKeyNotFound) failure.status = core::NothingToKeepError();
+    if (delivery_ != Delivery::kExactlyOnce || !slot_) return End(std::move(failure));
     if (lost_) {
       settlement_ = std::make_unique<Settlement>(rpc_, *slot_);
       if (fault != Fault::kNoSpace) return End(std::move(failure));
       full_ = std::move(failure);
       return Settle();
     }
-    if (fault == Fault::kKeyNotFound) return RestartWithNewSlot();
+    if (fault == Fault::kKeyNotFound) return BlameMissingKey(*slot_, std::move(failure));
     if (fault != Fault::kTooBig && fault != Fault::kDenied) return End(std::move(failure));
     // Either may be the guard's doing. Sending it without one tells.
     suspect_ = fault;
@@ -230,7 +256,7 @@ class EtcdWrite final : public Write {
 
   // A full database refuses every put, receipts included, but still takes deletes.
   void WhenFull(Failure failure) {
-    if (Any(txn_.then, Op::Kind::kPut) || Any(txn_.otherwise, Op::Kind::kPut)) {
+    if (AnyOp(txn_, IsPut)) {
       return End(std::move(failure));
     }
     receipts_.WarnUnguarded(kFull);
@@ -272,35 +298,16 @@ class EtcdWrite final : public Write {
     Rebuild();
   }
 
-  // Reads what the branch touched as it was just before, and runs the branch again on that. If this
-  // fails, Salvage still reports the write as applied.
+  // If this fails, Salvage still reports the write as applied.
   void Rebuild() {
     const TxnResult known = applied_.value_or(TxnResult());
-    const std::vector<Op>& ops = Branch(known.succeeded);
-    const bool values = std::any_of(ops.begin(), ops.end(), [](const Op& op) {
-      return op.previous || op.kind == Op::Kind::kRead;
-    });
-    std::vector<Op> reads;
-    reads.reserve(ops.size());
-    for (const Op& op : ops) reads.push_back(Op::Read(op.range, {.keys_only = !values}));
-    auto request = std::make_shared<wire::TxnRequest>();
-    AddOps(reads, hidden(), known.revision - 1, *request->mutable_success());
-    step_ = rpc_.Call<wire::TxnResponse>(
-        {Method::kTxn, request, attempt_},
-        [this, &ops, reads, result = known](Outcome<wire::TxnResponse> outcome) mutable {
-          if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
-          WireResults& responses = *std::get_if<wire::TxnResponse>(&outcome)->mutable_responses();
-          core::KeyMap keys;
-          for (const OpResult& read : TakeResults(reads, hidden(), responses)) {
-            for (const KeyValue& kv : read.kvs) {
-              if (!hidden().Contains(kv.key)) keys.emplace(kv.key, kv);
-            }
-          }
-          for (std::size_t i = 0; i < ops.size(); ++i) {
-            result.results[i] = core::RunOp(keys, ops[i], result.revision);
-          }
-          Succeed(std::move(result));
-        });
+    step_ = RebuildResults(rpc_, hidden(), Branch(known.succeeded), known.revision, attempt_,
+                           [this, known](Outcome<std::vector<OpResult>> outcome) {
+                             auto* results = std::get_if<std::vector<OpResult>>(&outcome);
+                             if (results == nullptr)
+                               return End(std::move(*std::get_if<Failure>(&outcome)));
+                             Succeed({known.succeeded, std::move(*results), known.revision});
+                           });
   }
 
   void Succeed(TxnResult result) {

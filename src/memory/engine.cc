@@ -20,6 +20,15 @@ std::size_t Footprint(const std::string& key, const std::string& value) {
   return kEntryBytes + 3 * key.size() + value.size();
 }
 
+// As etcd counts: a nested transaction has only what its parent left over.
+std::size_t StepsOf(const Txn& txn) {
+  std::size_t nested = 0;
+  for (const auto* branch : {&txn.then, &txn.otherwise}) {
+    for (const Op& op : *branch) nested = std::max(nested, op.txn ? StepsOf(*op.txn) : 0);
+  }
+  return std::max({txn.when.size(), txn.then.size(), txn.otherwise.size()}) + nested;
+}
+
 absl::Status NoSuchLease(LeaseId id) {
   return core::LeaseLostError(core::Describe(id) + " has expired, was revoked or never existed");
 }
@@ -32,56 +41,66 @@ Engine::Engine(core::Loop& loop, const MemoryStoreOptions& options, Revision fir
       epoch_(loop.Random() | 1),
       log_(options.history_bytes, first_revision) {}
 
-ListResult Engine::Read(const KeyRange& range, const Query& query) const {
-  OpResult found = Select(range, query);
-  return {.kvs = std::move(found.kvs),
-          .more = found.more,
-          .revision = revision(),
-          .count = found.count};
+absl::StatusOr<ListResult> Engine::Read(const KeyRange& range, const Query& query,
+                                        Revision revision) const {
+  if (revision == 0) revision = log_.revision();
+  const absl::StatusOr<EventLog::Past> past = log_.Before(range, revision);
+  if (!past.ok()) return past.status();
+  OpResult found = Select(range, query, *past);
+  return ListResult{std::move(found.kvs), found.more, revision, found.count};
 }
 
 // Copies no more than RunQuery needs to see.
-OpResult Engine::Select(const KeyRange& range, const Query& query) const {
+OpResult Engine::Select(const KeyRange& range, const Query& query,
+                        const EventLog::Past& past) const {
   const bool in_key_order = query.sort_by == SortBy::kKey && query.order == Order::kAscending;
-  const bool stop_early = query.limit > 0 && in_key_order && query.max_create_revision == 0;
+  const bool stop_early = query.limit > 0 && in_key_order && !core::HasFilter(query);
   const bool values = !query.keys_only || query.sort_by == SortBy::kValue;
   std::vector<KeyValue> kvs;
   std::int64_t count = 0;
-  for (const auto& [key, kv] : core::KeysIn(keys_, range)) {
+  const auto take = [&](const KeyValue* kv) {
+    if (kv == nullptr) return;
     ++count;
-    if (query.count_only || (stop_early && std::ssize(kvs) > query.limit)) continue;
-    kvs.push_back({kv.key, values ? kv.value : std::string(), kv.create_revision, kv.mod_revision,
-                   kv.version, kv.lease});
+    if (query.count_only || (stop_early && std::ssize(kvs) > query.limit)) return;
+    // Keys only means no lease, as from etcd 3.7 on, so that code which works here works there.
+    kvs.push_back({kv->key, values ? kv->value : std::string(), kv->create_revision,
+                   kv->mod_revision, kv->version, query.keys_only ? LeaseId::kNone : kv->lease});
+  };
+  auto old = past.begin();
+  for (const auto& [key, kv] : core::KeysIn(keys_, range)) {
+    for (; old != past.end() && old->first < key; ++old) take(old->second);
+    if (old == past.end() || old->first != key) take(&kv);
   }
+  for (; old != past.end(); ++old) take(old->second);
   OpResult result = core::RunQuery(std::move(kvs), query);
   result.count = count;
   return result;
 }
 
 absl::StatusOr<TxnResult> Engine::Commit(const Txn& txn) {
-  const std::size_t steps = std::max({txn.when.size(), txn.then.size(), txn.otherwise.size()});
-  if (steps > kMaxSteps) {
+  if (const std::size_t steps = StepsOf(txn); steps > kMaxSteps) {
     return absl::InvalidArgumentError(absl::StrCat(
         "too many operations in one transaction: ", steps, ", and the limit is ", kMaxSteps));
   }
   TxnResult result{.succeeded = core::Holds(keys_, txn.when)};
-  const std::vector<Op>& ops = result.succeeded ? txn.then : txn.otherwise;
-  if (absl::Status status = Admit(ops); !status.ok()) return status;
+  const std::vector<core::Step> steps =
+      core::ChooseSteps(keys_, result.succeeded ? txn.then : txn.otherwise, result.results);
+  if (absl::Status status = Admit(steps); !status.ok()) return status;
   std::vector<Event> events;
-  result.results.reserve(ops.size());
-  for (const Op& op : ops) result.results.push_back(Apply(op, events));
+  for (const core::Step& step : steps) *step.result = Apply(*step.op, events);
   if (!events.empty()) log_.Append(std::move(events));
   result.revision = revision();
   return result;
 }
 
-absl::Status Engine::Admit(const std::vector<Op>& ops) const {
+absl::Status Engine::Admit(const std::vector<core::Step>& steps) const {
   std::size_t added = 0;
   std::size_t freed = 0;
   std::size_t read = 0;
-  for (const Op& op : ops) {
+  for (const core::Step& step : steps) {
+    const Op& op = *step.op;
     // Or one short request could make 128 copies of the store.
-    if (op.kind == Op::Kind::kRead && !op.query.count_only && ops.size() > 1) {
+    if (op.kind == Op::Kind::kRead && !op.query.count_only && steps.size() > 1) {
       for (const auto& [key, kv] : core::KeysIn(keys_, op.range)) read += Footprint(key, kv.value);
       if (read > max_bytes_) {
         return absl::ResourceExhaustedError(absl::StrCat(
@@ -89,11 +108,13 @@ absl::Status Engine::Admit(const std::vector<Op>& ops) const {
       }
     }
     if (op.kind != Op::Kind::kPut) continue;
+    const auto old = keys_.find(op.range.first());
+    const bool exists = old != keys_.end();
+    if (!exists && (op.ignore_value || op.ignore_lease)) return core::NothingToKeepError();
     if (op.lease != LeaseId::kNone && !leases_.contains(op.lease)) return NoSuchLease(op.lease);
+    if (op.ignore_value) continue;
     added += Footprint(op.range.first(), op.value);
-    if (const auto old = keys_.find(op.range.first()); old != keys_.end()) {
-      freed += Footprint(old->first, old->second.value);
-    }
+    if (exists) freed += Footprint(old->first, old->second.value);
   }
   return CheckRoom(added, freed);
 }
@@ -112,24 +133,34 @@ absl::Status Engine::Reserve(std::size_t bytes, std::size_t instead_of) {
 
 OpResult Engine::Apply(const Op& op, std::vector<Event>& events) {
   if (op.kind == Op::Kind::kRead) return Select(op.range, op.query);
-  const Revision next_revision = revision() + 1;
-  for (const auto& [key, kv] : core::KeysIn(keys_, op.range)) {
-    bytes_ -= Footprint(key, kv.value);
-    if (const auto live = leases_.find(kv.lease); live != leases_.end()) {
-      live->second.keys.erase(key);
+  const Revision next = revision() + 1;
+  if (op.kind == Op::Kind::kDelete) {
+    OpResult result =
+        core::RunOp(keys_, {.kind = op.kind, .range = op.range, .previous = true}, next);
+    std::vector<KeyValue> deleted = std::exchange(result.kvs, {});
+    if (op.previous) result.kvs = deleted;
+    for (KeyValue& kv : deleted) {
+      Unlist(kv);
+      KeyValue tombstone{.key = kv.key, .mod_revision = next};
+      events.push_back({Event::Type::kDelete, std::move(tombstone), std::move(kv)});
     }
-    if (op.kind == Op::Kind::kDelete) {
-      events.push_back({Event::Type::kDelete, {.key = key, .mod_revision = next_revision}});
-    }
+    return result;
   }
-  OpResult result = core::RunOp(keys_, op, next_revision);
-  if (op.kind == Op::Kind::kPut) {
-    const std::string& key = op.range.first();
-    bytes_ += Footprint(key, op.value);
-    if (op.lease != LeaseId::kNone) leases_[op.lease].keys.insert(key);
-    events.push_back({Event::Type::kPut, keys_.find(key)->second});
-  }
+  Event& event = events.emplace_back();
+  const std::string& key = op.range.first();
+  if (const auto old = keys_.find(key); old != keys_.end())
+    Unlist(event.previous.emplace(old->second));
+  OpResult result = core::RunOp(keys_, op, next);
+  event.kv = keys_.find(key)->second;
+  bytes_ += Footprint(key, event.kv.value);
+  if (event.kv.lease != LeaseId::kNone) leases_[event.kv.lease].keys.insert(key);
   return result;
+}
+
+void Engine::Unlist(const KeyValue& kv) {
+  bytes_ -= Footprint(kv.key, kv.value);
+  if (const auto live = leases_.find(kv.lease); live != leases_.end())
+    live->second.keys.erase(kv.key);
 }
 
 absl::StatusOr<Lease> Engine::Grant(Lease wanted) {
@@ -185,6 +216,13 @@ absl::StatusOr<LeaseInfo> Engine::TimeToLive(LeaseId id, bool keys) const {
                  .remaining = std::chrono::duration_cast<std::chrono::seconds>(left)};
   if (keys) info.keys.assign(live.keys.begin(), live.keys.end());
   return info;
+}
+
+std::vector<LeaseId> Engine::Leases() const {
+  std::vector<LeaseId> ids;
+  ids.reserve(leases_.size());
+  for (const auto& [id, live] : leases_) ids.push_back(id);
+  return ids;
 }
 
 void Engine::Reset() {

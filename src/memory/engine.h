@@ -32,7 +32,9 @@ class Engine {
   EventLog& log() { return log_; }
   bool HasLease(LeaseId id) const { return leases_.contains(id); }
 
-  ListResult Read(const KeyRange& range, const Query& query) const;
+  // At a past `revision` for as long as the log reaches back that far, and then IsCompacted.
+  absl::StatusOr<ListResult> Read(const KeyRange& range, const Query& query,
+                                  Revision revision = 0) const;
   // `txn` has passed CheckTxn.
   absl::StatusOr<TxnResult> Commit(const Txn& txn);
 
@@ -40,6 +42,7 @@ class Engine {
   absl::StatusOr<Lease> Refresh(LeaseId id);
   absl::StatusOr<core::Nothing> Revoke(LeaseId id);
   absl::StatusOr<LeaseInfo> TimeToLive(LeaseId id, bool keys) const;
+  std::vector<LeaseId> Leases() const;
 
   // Counts data that is kept elsewhere against the same limit, or fails if it does not fit.
   absl::Status Reserve(std::size_t bytes, std::size_t instead_of = 0);
@@ -56,10 +59,11 @@ class Engine {
     core::Pending expiry{};
   };
 
-  OpResult Select(const KeyRange& range, const Query& query) const;
-  absl::Status Admit(const std::vector<Op>& ops) const;
+  OpResult Select(const KeyRange& range, const Query& query, const EventLog::Past& past = {}) const;
+  absl::Status Admit(const std::vector<core::Step>& steps) const;
   absl::Status CheckRoom(std::size_t added, std::size_t freed) const;
   OpResult Apply(const Op& op, std::vector<Event>& events);
+  void Unlist(const KeyValue& kv);
   void Prolong(LiveLease& live);
   void Expire(LiveLease& live);
 

@@ -45,6 +45,7 @@ struct Exchange {
     timeout.Cancel();
     cut.Cancel();
     watch.Cancel();
+    progress.Cancel();
     return std::exchange(on_failure, nullptr);
   }
   bool open() const { return static_cast<bool>(on_failure); }
@@ -53,6 +54,7 @@ struct Exchange {
   Pending timeout;
   Pending cut;
   Pending watch;
+  Pending progress;
   core::TimePoint last_arrival{};  // Keeps a watch's messages in order.
 };
 
@@ -119,8 +121,10 @@ class MemoryBackend final : public core::Backend {
                Reply<core::Page> reply) override {
     return Ask<core::Page>(
         Draw(RequestKind::kRead), attempt,
-        [request](Engine& engine) {
-          return core::Page{engine.Read(request.range, request.query), engine.epoch()};
+        [request](Engine& engine) -> absl::StatusOr<core::Page> {
+          auto list = engine.Read(request.range, request.query, request.revision);
+          if (!list.ok()) return list.status();
+          return core::Page{*std::move(list), engine.epoch()};
         },
         std::move(reply));
   }
@@ -152,26 +156,41 @@ class MemoryBackend final : public core::Backend {
         [id, keys](Engine& engine) { return engine.TimeToLive(id, keys); }, std::move(reply));
   }
 
+  Pending ListLeases(core::Loop& /*loop*/, const Attempt& attempt,
+                     Reply<std::vector<LeaseId>> reply) override {
+    return Ask<std::vector<LeaseId>>(
+        Draw(RequestKind::kLease), attempt, [](Engine& engine) { return engine.Leases(); },
+        std::move(reply));
+  }
+
+  void AskForProgress() override { progress_requests_.Notify(); }
+
   Pending Watch(const KeyRange& range, std::optional<Revision> after, const Attempt& attempt,
                 core::WatchSink& sink) override {
     return Send(
         Draw(RequestKind::kWatch), attempt,
-        [range, after, &sink](Engine& engine, const Responder& responder) {
+        [this, range, after, &sink, previous = sink.needs().previous](Engine& engine,
+                                                                      const Responder& responder) {
           const auto listener = responder.Listener();
           if (!listener) return;
           responder.Send([&sink, now = engine.revision(), epoch = engine.epoch()](Exchange& to) {
             to.timeout.Cancel();
             sink.OnCreated(now, epoch);
           });
-          auto backlog = engine.log().Since(range, after.value_or(engine.revision()));
+          auto backlog = engine.log().Since(range, after.value_or(engine.revision()), previous);
           if (!backlog.ok()) return responder.SendFailure({.status = backlog.status()});
           responder.SendEvents(sink, std::move(backlog->events));
           responder.Send(
               [&sink, through = backlog->through](Exchange&) { sink.OnProgress(through); });
-          listener->watch =
-              engine.log().Watch(range, [responder, &sink](std::vector<Event> events) {
+          listener->watch = engine.log().Watch(
+              range,
+              [responder, &sink](std::vector<Event> events) {
                 responder.SendEvents(sink, std::move(events));
-              });
+              },
+              previous);
+          listener->progress = progress_requests_.Add([responder, &sink, &engine] {
+            responder.Send([&sink, now = engine.revision()](Exchange&) { sink.OnProgress(now); });
+          });
         },
         [&sink](Failure failure) { sink.OnEnded(std::move(failure)); });
   }
@@ -254,6 +273,7 @@ class MemoryBackend final : public core::Backend {
   std::shared_ptr<Network> network_;
   RoutePtr route_;
   core::Listeners<> exchanges_;
+  core::Listeners<> progress_requests_;
   std::optional<core::TimePoint> cut_off_at_;
   Pending changes_;
 };

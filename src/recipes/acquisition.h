@@ -14,7 +14,8 @@
 namespace muster::recipes {
 
 // One call that gets a key on a lease. A subclass contends for the key; this supplies the lease,
-// starts again if that is lost, enforces the call's limits, and withdraws on failure. On the loop.
+// starts again if one of its own is lost, enforces the call's limits, and withdraws on failure. On
+// the loop.
 class Acquisition {
  public:
   // The leased key has to stay on the loop.
@@ -47,12 +48,15 @@ class Acquisition {
 
  private:
   void Grant(const core::Client& client, const CallOptions& call);
+  void JoinSession();
+  void Begin(std::unique_ptr<LeasedKey> leased_key);
   void StartAgain(const absl::Status& why);
   void Withdraw(const absl::Status& why);
 
   core::Client first_client_;
   core::Client client_;
   std::chrono::seconds ttl_{};
+  std::shared_ptr<core::SharedLease> session_;  // Null if it grants its own lease.
   Handler done_;
   bool won_ = false;
   std::unique_ptr<LeasedKey> leased_key_;

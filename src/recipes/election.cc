@@ -68,6 +68,16 @@ absl::StatusOr<Leadership> Election::Campaign(std::string_view value,
   return Leadership(*std::move(hold));
 }
 
+void Election::CampaignAsync(std::string_view value, const HoldOptions& options,
+                             Done<Leadership> done) const {
+  recipes::WaitInQueueAsync(store_, RequestFor(name_, value), options,
+                            [done = std::move(done)](absl::StatusOr<Hold> hold) mutable {
+                              if (!done) return;
+                              if (!hold.ok()) return std::move(done)(hold.status());
+                              std::move(done)(Leadership(*std::move(hold)));
+                            });
+}
+
 absl::StatusOr<std::optional<Leadership>> Election::TryCampaign(std::string_view value,
                                                                 const HoldOptions& options) const {
   absl::StatusOr<std::optional<Hold>> hold =

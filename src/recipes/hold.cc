@@ -15,16 +15,39 @@ absl::StatusOr<Hold> HoldState::Acquire(const Store& store, const std::string& p
   core::Connection& connection = *core::Access::ConnectionOf(store);
   auto state = core::MakeOnLoop<HoldState>(connection, store);
   const auto taken = core::Await<core::Nothing>(connection, [&](Done<core::Nothing> done) {
-    return Acquisition::Run(
-        contender(core::Access::ClientOf(store).WithPrefix(prefix)), options,
-        [&, done = std::move(done)](absl::StatusOr<std::unique_ptr<LeasedKey>> leased_key) mutable {
-          if (!leased_key.ok()) return std::move(done)(leased_key.status());
-          state->Take(*std::move(leased_key), prefix);
-          std::move(done)(core::Nothing{});
-        });
+    return state->Start(prefix, options, contender, std::move(done));
   });
   if (!taken.ok()) return taken.status();
   return Hold(std::move(state));
+}
+
+void HoldState::AcquireAsync(const Store& store, const std::string& prefix,
+                             const HoldOptions& options, Contender contender, Done<Hold> done) {
+  core::Connection& connection = *core::Access::ConnectionOf(store);
+  // The callback owns the state, which must not be destroyed on the loop.
+  auto owned = core::MakeOnLoop<HoldState>(connection, store);
+  HoldState& state = *owned;
+  core::Launch<core::Nothing>(
+      connection,
+      [&](Done<core::Nothing> taken) {
+        return state.Start(prefix, options, contender, std::move(taken));
+      },
+      [owned = std::move(owned),
+       done = std::move(done)](const absl::StatusOr<core::Nothing>& taken) mutable {
+        if (!done) return;
+        taken.ok() ? std::move(done)(Hold(std::move(owned))) : std::move(done)(taken.status());
+      });
+}
+
+core::Pending HoldState::Start(const std::string& prefix, const HoldOptions& options,
+                               Contender contender, Done<core::Nothing> done) {
+  return Acquisition::Run(contender(core::Access::ClientOf(store_).WithPrefix(prefix)), options,
+                          [this, prefix, done = std::move(done)](
+                              absl::StatusOr<std::unique_ptr<LeasedKey>> leased_key) mutable {
+                            if (!leased_key.ok()) return std::move(done)(leased_key.status());
+                            Take(*std::move(leased_key), prefix);
+                            std::move(done)(core::Nothing{});
+                          });
 }
 
 core::Connection& HoldState::connection() const { return *core::Access::ConnectionOf(store_); }

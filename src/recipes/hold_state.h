@@ -21,6 +21,10 @@ class HoldState {
   static absl::StatusOr<Hold> Acquire(const Store& store, const std::string& prefix,
                                       const HoldOptions& options, Contender contender);
 
+  // The same without blocking. `done` is a user's.
+  static void AcquireAsync(const Store& store, const std::string& prefix,
+                           const HoldOptions& options, Contender contender, Done<Hold> done);
+
   explicit HoldState(Store store) : store_(std::move(store)) {}
 
   const Store& store() const { return store_; }
@@ -31,6 +35,8 @@ class HoldState {
   friend class muster::Hold;
 
   core::Connection& connection() const;
+  core::Pending Start(const std::string& prefix, const HoldOptions& options, Contender contender,
+                      Done<core::Nothing> done);
   void Take(std::unique_ptr<LeasedKey> leased_key, const std::string& prefix);
 
   Store store_;

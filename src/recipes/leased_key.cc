@@ -4,9 +4,11 @@
 #include <memory>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "recipes/waiting.h"
 #include "store/connection.h"
 #include "store/keys.h"
 
@@ -18,19 +20,39 @@ constexpr Duration kPauseAfterRefusal{2'000};
 }  // namespace
 
 LeasedKey::LeasedKey(const core::Client& client, const core::GrantedLease& granted)
-    : client_(client), lease_(granted.lease), deadline_(granted.deadline()) {
-  keeper_ = client_.KeepAlive(
-      granted,
-      [this](Session::State state) {
-        if (state != Session::State::kLost) return listeners_.Notify(state_ = state);
-        Lose(client_.connection().closed()
-                 ? core::ClosedError()
-                 : core::LeaseLostError("the store no longer has " + core::Describe(lease_.id)));
-      },
-      [this](core::TimePoint deadline) { renewals_.Notify(deadline_ = deadline); });
+    : client_(client), kept_(std::make_shared<core::SharedLease>(client, granted)) {
+  FollowLease();
 }
 
-LeasedKey::~LeasedKey() { RevokeInBackground(); }
+LeasedKey::LeasedKey(const core::Client& client, std::shared_ptr<core::SharedLease> session)
+    : client_(client),
+      kept_(std::move(session)),
+      on_session_(std::make_shared<SessionKey>(client, kept_)),
+      state_(kept_->state()) {
+  FollowLease();
+}
+
+LeasedKey::~LeasedKey() { WithdrawInBackground(); }
+
+void LeasedKey::FollowLease() {
+  lease_changes_ = kept_->OnChange([this](Session::State state) {
+    if (state != Session::State::kLost) return listeners_.Notify(state_ = state);
+    if (client_.connection().closed()) return Lose(core::ClosedError());
+    Lose(core::LeaseLostError(
+        (on_session_ ? "the session has ended, with " : "the store no longer has ") +
+        core::Describe(lease().id)));
+  });
+}
+
+std::string LeasedKey::UniqueName() const {
+  if (on_session_) return on_session_->name();
+  return absl::StrCat(absl::Hex(static_cast<std::int64_t>(lease().id)));
+}
+
+core::Pending LeasedKey::Create(Txn txn, Done<TxnResult> done) {
+  if (on_session_) return on_session_->Create(std::move(txn), std::move(done));
+  return client_.Persistent().Commit(std::move(txn), Delivery::kAtLeastOnce, {}, std::move(done));
+}
 
 void LeasedKey::Guard(std::string key, Revision created) {
   key_ = std::move(key);
@@ -57,7 +79,7 @@ absl::Status LeasedKey::Judge(const WatchUpdate& update) const {
   // Even if the key is there: a restore may have brought back those who were ahead of it.
   if (update.store_reset) return core::StoreResetError("the store was reset");
   const auto foreign = [this](const KeyValue& kv) {
-    return kv.lease != lease_.id || kv.create_revision != created_;
+    return kv.lease != lease().id || kv.create_revision != created_;
   };
   const auto aborted = [this](const char* what) {
     return absl::AbortedError(core::Quote(client_.view().ToStore(key_)) + what);
@@ -76,9 +98,10 @@ absl::Status LeasedKey::Judge(const WatchUpdate& update) const {
 void LeasedKey::Lose(absl::Status why) {
   if (!why_lost_.ok()) return;
   why_lost_ = std::move(why);
-  keeper_.Cancel();
+  lease_changes_.Cancel();
+  if (!on_session_) kept_->Stop();
   watch_.Cancel();
-  RevokeInBackground();
+  WithdrawInBackground();
   state_ = Session::State::kLost;
   listeners_.Notify(Session::State::kLost);
 }
@@ -87,19 +110,21 @@ core::Pending LeasedKey::Release(const CallOptions& call, Done<core::Nothing> do
   const bool in_hand = std::exchange(revoking_, true);
   Abandon();
   revoking_ = in_hand;
+  if (on_session_) return on_session_->AwaitRemoval(AsRequest(client_, call), std::move(done));
   return client_.Revoke(
-      lease_.id, call,
+      lease().id, call,
       [this, done = std::move(done)](absl::StatusOr<core::Nothing> result) mutable {
         revoking_ |= result.ok();
-        RevokeInBackground();
+        WithdrawInBackground();
         std::move(done)(std::move(result));
       });
 }
 
 // With no limit, because a store that comes back gives every lease its full TTL again.
-void LeasedKey::RevokeInBackground() {
+void LeasedKey::WithdrawInBackground() {
+  if (on_session_) return on_session_->Remove();
   if (std::exchange(revoking_, true) || client_.connection().closed()) return;
-  client_.Persistent().RevokeInBackground(lease_.id, {});
+  client_.Persistent().RevokeInBackground(lease().id, {});
 }
 
 }  // namespace muster::recipes

@@ -33,6 +33,10 @@ absl::StatusOr<Hold> Lock::Acquire(const HoldOptions& options) const {
   return recipes::WaitInQueue(store_, RequestFor(name_), options);
 }
 
+void Lock::AcquireAsync(const HoldOptions& options, Done<Hold> done) const {
+  recipes::WaitInQueueAsync(store_, RequestFor(name_), options, std::move(done));
+}
+
 absl::StatusOr<std::optional<Hold>> Lock::TryAcquire(const HoldOptions& options) const {
   return recipes::TryQueue(store_, RequestFor(name_), options);
 }

@@ -158,6 +158,10 @@ absl::StatusOr<IndexClaim> ParameterServers::Claim(std::string_view address,
                                                    const HoldOptions& options) const {
   const absl::StatusOr<std::string> parsed = recipes::ParseAddress(address);
   if (!parsed.ok()) return parsed.status();
+  // An index is used again, so only the end of its own lease can shut out a late write.
+  if (options.session != nullptr) {
+    return absl::InvalidArgumentError("a claim has a lease of its own, and takes no session");
+  }
   int index = 0;
   absl::StatusOr<Hold> hold =
       recipes::HoldState::Acquire(store_, kPrefix, options, [&](const core::Client& client) {

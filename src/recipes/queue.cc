@@ -32,32 +32,31 @@ class Queueing final : public Acquisition {
                                            .max_create_revision = newest});
   }
 
-  // The key is this lease's alone, so a repeat finds it and keeps its place.
+  // The key is this contender's alone, so a repeat finds it and keeps its place.
   void Contend() override {
-    const LeaseId lease = leased_key().lease().id;
-    key_ = absl::StrCat(absl::Hex(static_cast<std::int64_t>(lease)));
+    key_ = leased_key().UniqueName();
     ahead_.clear();
     const Op own = Op::Read(KeyRange::Key(key_));
-    Ask({.when = {Condition::Absent(key_)},
-         .then = {own, ReadTail(0, 1), Op::Put(key_, request_.value, lease)},
-         .otherwise = {own, ReadTail(0, 1)}});
+    const Op put = Op::Put(key_, request_.value, leased_key().lease().id);
+    request_in_flight_ = leased_key().Create({.when = {Condition::Absent(key_)},
+                                              .then = {own, ReadTail(0, 1), put},
+                                              .otherwise = {own, ReadTail(0, 1)}},
+                                             Judging());
   }
 
   // One transaction, because being first counts only at a revision where the key is still there.
   void LookAhead(std::int64_t limit) {
-    Ask({.when = {Condition::CreatedAt(key_, leased_key().created())},
-         .then = {Op::Read(KeyRange::Key(key_)), ReadTail(leased_key().created(), limit)}});
+    ahead_watch_.reset();
+    request_in_flight_ = client().Commit(
+        {.when = {Condition::CreatedAt(key_, leased_key().created())},
+         .then = {Op::Read(KeyRange::Key(key_)), ReadTail(leased_key().created(), limit)}},
+        Delivery::kAtLeastOnce, {}, Judging());
   }
 
-  void Ask(Txn txn) {
-    ahead_watch_.reset();
-    request_in_flight_ =
-        client().Commit(std::move(txn), Delivery::kAtLeastOnce, {},
-                        [this](const absl::StatusOr<TxnResult>& result) {
-                          if (!result.ok())
-                            return Fail(core::WithContext(result.status(), Awaited()));
-                          Judge(*result);
-                        });
+  Done<TxnResult> Judging() {
+    return [this](const absl::StatusOr<TxnResult>& result) {
+      result.ok() ? Judge(*result) : Fail(core::WithContext(result.status(), Awaited()));
+    };
   }
 
   void Judge(const TxnResult& result) {
@@ -70,7 +69,7 @@ class Queueing final : public Acquisition {
     for (const KeyValue& kv : tail.kvs) {
       if (kv.create_revision < leased_key().created() && IsContender(kv.key)) return WaitBehind(kv);
     }
-    if (tail.more) return LookAhead(/*limit=*/0);
+    if (tail.more || result.details_lost) return LookAhead(/*limit=*/0);
     ahead_.clear();
     Win();
   }
@@ -139,9 +138,17 @@ absl::StatusOr<Hold> WaitInQueue(const Store& store, const QueueRequest& request
   return Queue(store, request, options, /*wait=*/true);
 }
 
+void WaitInQueueAsync(const Store& store, const QueueRequest& request, const HoldOptions& options,
+                      Done<Hold> done) {
+  const auto contender = [&](const core::Client& client) {
+    return std::make_unique<Queueing>(client, request, /*wait=*/true);
+  };
+  HoldState::AcquireAsync(store, request.name + "/", options, contender, std::move(done));
+}
+
 absl::StatusOr<std::optional<Hold>> TryQueue(const Store& store, const QueueRequest& request,
                                              HoldOptions options) {
-  options.call = AsRequest(store, std::move(options.call));
+  options.call = AsRequest(core::Access::ClientOf(store), std::move(options.call));
   absl::StatusOr<Hold> hold = Queue(store, request, options, /*wait=*/false);
   if (hold.ok()) return std::optional(*std::move(hold));
   if (core::HasMark(hold.status(), kTaken)) return std::optional<Hold>();

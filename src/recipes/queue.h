@@ -1,5 +1,6 @@
 // The queue behind locks and elections, in etcd's layout: each contender has the key
-// "<name>/<its lease id, in hex>", and the one that was created first is the holder.
+// "<name>/<its lease id, in hex>", and the one that was created first is the holder. On a
+// session, which several contenders may share, random hex digits follow the id.
 #pragma once
 
 #include <optional>
@@ -27,9 +28,11 @@ bool IsContender(std::string_view key);
 // and its value is no leader's. `kv.key` is as for IsContender.
 absl::Status CheckContender(const KeyValue& kv, std::string_view whole_key);
 
-// Both are off the loop. The second gives nothing instead of waiting behind anybody.
+// All are off the loop. The last gives nothing instead of waiting behind anybody.
 absl::StatusOr<Hold> WaitInQueue(const Store& store, const QueueRequest& request,
                                  const HoldOptions& options);
+void WaitInQueueAsync(const Store& store, const QueueRequest& request, const HoldOptions& options,
+                      Done<Hold> done);
 absl::StatusOr<std::optional<Hold>> TryQueue(const Store& store, const QueueRequest& request,
                                              HoldOptions options);
 

@@ -211,7 +211,8 @@ absl::StatusOr<Registration> Registry::Register(std::string_view address,
   auto impl = core::MakeOnLoop<Registration::Impl>(
       connection, store_, Entry{service_, *parsed, options.id.value_or(*parsed)}, options.ttl);
   const auto started = core::Await<core::Nothing>(connection, [&](Done<core::Nothing> done) {
-    return impl->Start(recipes::AsRequest(store_, options.call), std::move(done));
+    return impl->Start(recipes::AsRequest(core::Access::ClientOf(store_), options.call),
+                       std::move(done));
   });
   if (!started.ok()) return started.status();
   return Registration(std::move(impl));

@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "store/access.h"
 #include "store/await.h"
 
 namespace muster::recipes {
@@ -59,8 +58,8 @@ core::Pending LimitWait(core::Connection& connection, const CallOptions& call,
                                                       std::move(interrupted))] {});
 }
 
-CallOptions AsRequest(const Store& store, CallOptions call) {
-  const RetryPolicy policy = call.retry.value_or(core::Access::ClientOf(store).policy());
+CallOptions AsRequest(const core::Client& client, CallOptions call) {
+  const RetryPolicy policy = call.retry.value_or(client.policy());
   call.timeout = call.timeout.value_or(policy.total_timeout);
   return call;
 }

@@ -5,6 +5,7 @@
 #include "absl/functional/any_invocable.h"
 #include "io/loop.h"
 #include "muster/store.h"
+#include "store/client.h"
 #include "store/connection.h"
 
 namespace muster::recipes {
@@ -15,7 +16,7 @@ core::Pending LimitWait(core::Connection& connection, const CallOptions& call,
                         absl::AnyInvocable<std::string() const> awaited, StatusDone interrupted);
 
 // `call` with the timeout that a request would have, for several requests that wait for nobody.
-CallOptions AsRequest(const Store& store, CallOptions call);
+CallOptions AsRequest(const core::Client& client, CallOptions call);
 
 // Whether the store is known not to be answering.
 bool IsDown(const core::Connection& connection);

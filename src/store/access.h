@@ -4,11 +4,14 @@
 #include <memory>
 #include <utility>
 
+#include "muster/session.h"
 #include "muster/store.h"
 #include "store/client.h"
 #include "store/connection.h"
 
 namespace muster::core {
+
+class SharedLease;
 
 struct StoreState {
   std::shared_ptr<Connection> connection;
@@ -25,6 +28,12 @@ struct Access {
   static const Client& ClientOf(const Store& store) { return store.state_->client; }
   static const std::shared_ptr<Connection>& ConnectionOf(const Store& store) {
     return store.state_->connection;
+  }
+
+  // Null for a session that was moved from.
+  static std::shared_ptr<SharedLease> LeaseOf(const Session& session);
+  static Subscriber* SubscriberOf(const Subscription& subscription) {
+    return subscription.subscriber_.get();
   }
 
   static Watcher MakeWatcher(std::shared_ptr<WatchBuffer> buffer) {

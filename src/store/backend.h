@@ -53,7 +53,7 @@ using Epoch = std::uint64_t;
 struct ReadRequest {
   KeyRange range;
   Query query{};
-  Revision revision = 0;  // 0: the latest. Set only if the back end keeps_history().
+  Revision revision = 0;  // 0: the latest.
   bool counted = true;    // False: the count is not needed, and may be too high.
 };
 
@@ -78,16 +78,26 @@ class Write {
   virtual std::optional<TxnResult> Salvage() { return std::nullopt; }
 };
 
+// What a watch needs of its events. A back end may send more.
+struct EventNeeds {
+  bool previous = false;
+  std::optional<Event::Type> only{};
+  bool large_values = false;  // They have been large, so a backlog had better come in pieces.
+};
+
 // Receives one attempt at a watch. It may destroy the watch's Pending from inside any call.
 class WatchSink {
  public:
   virtual ~WatchSink() = default;
+  virtual EventNeeds needs() const { return {}; }
   // Comes first. `current` is the revision that the server was at.
   virtual void OnCreated(Revision current, Epoch epoch) = 0;
   // Whole revisions, in order.
   virtual void OnEvents(std::vector<Event> events) = 0;
   // Every event up to `revision` has been delivered.
   virtual void OnProgress(Revision revision) = 0;
+  // The server says the same, but may be wrong. This call destroys no watch.
+  virtual void OnProgressClaimed(Revision /*revision*/) {}
   // Comes last. Missing history is CompactedError, and a new life of the store may be StoreReset.
   virtual void OnEnded(Failure failure) = 0;
 };
@@ -101,7 +111,7 @@ class Backend {
   // Called once, before any other method. Report changes with Connection::StateChanged.
   virtual void Start(Connection& connection) = 0;
 
-  // Linearizable.
+  // Linearizable, unless the query allows otherwise.
   virtual Pending Read(const ReadRequest& request, const Attempt& attempt, Reply<Page> reply) = 0;
 
   // `txn` has passed CheckTxn. It may have no writes; it is then repeatable and never in doubt.
@@ -114,15 +124,25 @@ class Backend {
   virtual Pending Revoke(LeaseId id, const Attempt& attempt, Reply<Nothing> reply) = 0;
   virtual Pending TimeToLive(LeaseId id, bool keys, const Attempt& attempt,
                              Reply<LeaseInfo> reply) = 0;
+  // In any order. The default is for a back end that cannot list them.
+  virtual Pending ListLeases(Loop& loop, const Attempt& /*attempt*/,
+                             Reply<std::vector<LeaseId>> reply) {
+    return loop.Soon([reply = std::move(reply)]() mutable {
+      std::move(reply)(Failure{.status = absl::UnimplementedError("this store lists no leases")});
+    });
+  }
 
   // Every event after the revision `after` or, if that is unset, after OnCreated's revision. Events
   // at or before `after` may come too. The attempt's timeout is for creation only.
   virtual Pending Watch(const KeyRange& range, std::optional<Revision> after,
                         const Attempt& attempt, WatchSink& sink) = 0;
+  // Makes every watch hear of its progress soon, if all goes well.
+  virtual void AskForProgress() {}
 
   virtual ConnectionState state() const = 0;
 
-  // Whether reads at past revisions work. Without them, a listing comes in one piece.
+  // Whether past revisions stay readable until somebody compacts them. If they may go at any time,
+  // a listing comes in one piece.
   virtual bool keeps_history() const { return false; }
 
   virtual std::size_t max_request_bytes() const { return std::size_t{1536} << 10; }

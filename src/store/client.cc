@@ -46,19 +46,19 @@ class Listing final : public RetryLoop {
     return !IsSingleKey(request.range) && !query.count_only && (by_key || query.limit == 0);
   }
 
-  bool CountsItself() const {
-    return request_.query.limit == 0 && request_.query.max_create_revision == 0;
-  }
+  bool CountsItself() const { return request_.query.limit == 0 && !HasFilter(request_.query); }
 
   ReadRequest NextPage() const {
-    const Query& query = request_.query;
+    Query query = request_.query;
     const std::int64_t wanted = query.limit - std::ssize(result_.kvs);
+    query.limit = query.limit > 0 ? std::min(wanted, page_keys_) : page_keys_;
+    query.keys_only &= query.sort_by != SortBy::kValue;
+    query.sort_by = SortBy::kKey;
+    query.order = Order::kAscending;
     const bool first = result_.kvs.empty();
     return {.range = first ? request_.range
                            : MakeRange(KeyAfter(result_.kvs.back().key), request_.range.limit()),
-            .query = {.limit = query.limit > 0 ? std::min(wanted, page_keys_) : page_keys_,
-                      .keys_only = query.keys_only && query.sort_by != SortBy::kValue,
-                      .max_create_revision = query.max_create_revision},
+            .query = query,
             .revision = first ? request_.revision : result_.revision,
             .counted = request_.counted && first && !CountsItself()};
   }
@@ -72,7 +72,9 @@ class Listing final : public RetryLoop {
     Reply<Page> reply = [this](Outcome<Page> outcome) {
       if (auto* page = std::get_if<Page>(&outcome)) return Add(std::move(*page));
       Failure& failure = *std::get_if<Failure>(&outcome);
-      if (IsCompacted(failure.status) && request_.revision == 0) {
+      // The first page's revision is compacted or, after a failover, not yet on this member.
+      const bool early = request_.query.serializable && absl::IsOutOfRange(failure.status);
+      if ((IsCompacted(failure.status) || early) && request_.revision == 0) {
         result_ = {};
         failure.retry = Failure::Retry::kNow;
       }
@@ -145,18 +147,17 @@ class Committing final : public RetryLoop {
 
  private:
   static KeyRange Subject(const Txn& txn) {
-    if (!txn.then.empty()) return txn.then.front().range;
-    if (!txn.when.empty()) return txn.when.front().range;
-    return txn.otherwise.empty() ? KeyRange::Key("") : txn.otherwise.front().range;
+    const KeyRange* first = nullptr;
+    if (txn.then.empty() && !txn.when.empty()) first = &txn.when.front().range;
+    ForEachOp(txn, [&](const Op& op) { first = first != nullptr ? first : &op.range; });
+    return first != nullptr ? *first : KeyRange::Key("");
   }
 
   static std::vector<LeaseId> LeasesOf(const Txn& txn) {
     std::vector<LeaseId> leases;
-    for (const std::vector<Op>* branch : {&txn.then, &txn.otherwise}) {
-      for (const Op& op : *branch) {
-        if (op.lease != LeaseId::kNone) leases.push_back(op.lease);
-      }
-    }
+    ForEachOp(txn, [&](const Op& op) {
+      if (op.lease != LeaseId::kNone) leases.push_back(op.lease);
+    });
     return leases;
   }
 
@@ -169,7 +170,7 @@ class Committing final : public RetryLoop {
   }
 
   void Answer(TxnResult result) {
-    for (OpResult& step : result.results) view_.FromStore(step.kvs);
+    view_.FromStore(result.results);
     Succeeded(done_, std::move(result));
   }
 
@@ -229,13 +230,25 @@ Client Client::Persistent(const CallOptions& wait, int crowd) const {
   return persistent;
 }
 
-Pending Client::Get(std::string_view key, const CallOptions& call, Done<GetResult> done) const {
-  return StartListing(*this, "Get", {.range = KeyRange::Key(key)}, call,
+Pending Client::Get(std::string_view key, const CallOptions& call, Done<GetResult> done,
+                    bool serializable) const {
+  return StartListing(*this, "Get", {KeyRange::Key(key), {.serializable = serializable}}, call,
                       [done = std::move(done)](absl::StatusOr<ListResult> list) mutable {
                         if (!list.ok()) return std::move(done)(std::move(list).status());
                         GetResult result{.revision = list->revision};
                         if (!list->kvs.empty()) result.kv = std::move(list->kvs.front());
                         std::move(done)(std::move(result));
+                      });
+}
+
+Pending Client::CurrentRevision(const KeyRange& readable, const CallOptions& call,
+                                Done<Revision> done) const {
+  const std::string lowest = readable.first().empty() ? KeyAfter("") : readable.first();
+  return StartListing(*this, "CurrentRevision, by reading",
+                      {KeyRange::Key(lowest), {.count_only = true}}, call,
+                      [done = std::move(done)](absl::StatusOr<ListResult> list) mutable {
+                        if (!list.ok()) return std::move(done)(std::move(list).status());
+                        std::move(done)(list->revision);
                       });
 }
 

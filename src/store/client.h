@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
@@ -60,7 +61,11 @@ class Client {
   // If a `crowd` of clients sends the same requests, they give a busy store more rest.
   Client Persistent(const CallOptions& wait = {}, int crowd = 1) const;
 
-  Pending Get(std::string_view key, const CallOptions& call, Done<GetResult> done) const;
+  Pending Get(std::string_view key, const CallOptions& call, Done<GetResult> done,
+              bool serializable = false) const;
+  // By a read of the lowest key of `readable`, which the user has a right to.
+  Pending CurrentRevision(const KeyRange& readable, const CallOptions& call,
+                          Done<Revision> done) const;
   Pending List(ReadRequest request, const CallOptions& call, Done<ListResult> done) const;
   // An unset `delivery` is the policy's. `name` is the call's in errors, and must be a literal.
   Pending Commit(Txn txn, std::optional<Delivery> delivery, const CallOptions& call,
@@ -73,6 +78,7 @@ class Client {
   // The same with nobody to tell. It goes on until the timeout, or until the connection closes.
   void RevokeInBackground(LeaseId id, const CallOptions& call) const;
   Pending TimeToLive(LeaseId id, bool keys, const CallOptions& call, Done<LeaseInfo> done) const;
+  Pending ListLeases(const CallOptions& call, Done<std::vector<LeaseId>> done) const;
 
   // Refreshes the lease every third of its TTL. It starts as kAlive, and `handler` gets each
   // change. `on_renewal` gets each new deadline, and may destroy nothing.

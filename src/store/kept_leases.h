@@ -15,30 +15,33 @@ class KeptLeases {
   class Keeper {
    public:
     virtual ~Keeper() = default;
-    virtual void Lose() = 0;        // May destroy any keeper.
+    virtual void Lose() = 0;        // Takes it off the list. May destroy any keeper.
     virtual void RefreshNow() = 0;  // Destroys none.
   };
 
   Pending Add(LeaseId id, Keeper& keeper) {
-    (*keepers_)[id] = &keeper;
-    return Pending([keepers = keepers_, id] { keepers->erase(id); });
+    return Pending(
+        [keepers = keepers_, entry = keepers_->emplace(id, &keeper)] { keepers->erase(entry); });
   }
 
   void TellGone(LeaseId id) {
-    if (const auto found = keepers_->find(id); found != keepers_->end()) found->second->Lose();
+    for (auto found = keepers_->find(id); found != keepers_->end(); found = keepers_->find(id)) {
+      found->second->Lose();
+    }
   }
 
   // For news that some are gone, when it does not say which.
   void Refresh(LeaseId id) {
-    if (const auto found = keepers_->find(id); found != keepers_->end())
-      found->second->RefreshNow();
+    for (auto [next, end] = keepers_->equal_range(id); next != end; ++next) {
+      next->second->RefreshNow();
+    }
   }
   void RefreshAll() {
     for (const auto& [id, keeper] : *keepers_) keeper->RefreshNow();
   }
 
  private:
-  using Map = std::map<LeaseId, Keeper*>;
+  using Map = std::multimap<LeaseId, Keeper*>;
   std::shared_ptr<Map> keepers_ = std::make_shared<Map>();  // A Pending may outlive this.
 };
 

@@ -251,6 +251,19 @@ Pending Client::TimeToLive(LeaseId id, bool keys, const CallOptions& call,
       CheckLease(id));
 }
 
+Pending Client::ListLeases(const CallOptions& call, Done<std::vector<LeaseId>> done) const {
+  using Ids = std::vector<LeaseId>;
+  return Repeat<Ids>(
+      *this, call, "ListLeases",
+      [connection = connection_](const Attempt& attempt, bool, Reply<Ids> reply) {
+        return connection->backend().ListLeases(connection->loop(), attempt, std::move(reply));
+      },
+      [done = std::move(done)](absl::StatusOr<Ids> ids) mutable {
+        if (ids.ok()) std::sort(ids->begin(), ids->end());
+        std::move(done)(std::move(ids));
+      });
+}
+
 Pending Client::KeepAlive(const GrantedLease& granted, LeaseHandler handler,
                           RenewalHandler on_renewal) const {
   return Pending([keeper = std::make_unique<LeaseKeeper>(*this, granted, std::move(handler),

@@ -39,7 +39,12 @@ inline auto ListRequest(const KeyRange& range, Revision revision, const ListOpti
                                   .sort_by = options.sort_by,
                                   .order = options.order,
                                   .keys_only = options.keys_only,
-                                  .count_only = options.count_only},
+                                  .count_only = options.count_only,
+                                  .max_create_revision = options.max_create_revision,
+                                  .min_create_revision = options.min_create_revision,
+                                  .max_mod_revision = options.max_mod_revision,
+                                  .min_mod_revision = options.min_mod_revision,
+                                  .serializable = options.serializable},
                         .revision = revision};
     if (!options.skip_first) return client.List(std::move(request), options.call, std::move(done));
     // Applied to whole keys, because a directory view would trim the range's new ends apart.

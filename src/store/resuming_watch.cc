@@ -20,21 +20,34 @@ constexpr std::size_t kMaxHeldBytes = std::size_t{4} << 20;
 constexpr std::int64_t kMaxCheckedKeys = 10'000;
 // A stream that lasted this long starts the backoff afresh.
 constexpr Duration kSteadyStream{1'000};
+constexpr std::size_t kLargeEventBytes = std::size_t{64} << 10;
+
+// etcd leaves it out, without a word, if that revision has been compacted.
+bool LacksPrevious(const Event& event) {
+  return !event.previous && (event.type == Event::Type::kDelete || event.kv.version > 1);
+}
 
 }  // namespace
 
 ResumingWatch::ResumingWatch(const Client& client, const KeyRange& range,
-                             std::optional<Revision> after, Client::UpdateHandler handler)
+                             const WatchOptions& options, Client::UpdateHandler handler)
     : client_(client.Persistent()),
       range_(range),
-      snapshots_(!after),
+      snapshots_(!options.after && !options.from_now),
+      only_(options.only),
+      // The summary of a snapshot needs every event.
+      needs_{.previous = options.previous, .only = snapshots_ ? std::nullopt : only_},
       handler_(std::make_shared<Client::UpdateHandler>(std::move(handler))),
-      delivered_(after) {
+      at_{.delivered = options.after} {
   const KeyRange whole = client_.view().ToStore(range_);
   absl::Status check = CheckRead(whole, {});
   check.Update(CheckPolicy(client_.policy()));
   if (IsEmpty(whole)) check.Update(absl::InvalidArgumentError("the range is empty"));
-  if (after.value_or(0) < 0) check.Update(absl::InvalidArgumentError("the revision is negative"));
+  if (options.after.value_or(0) < 0)
+    check.Update(absl::InvalidArgumentError("the revision is negative"));
+  if (options.after && options.from_now) {
+    check.Update(absl::InvalidArgumentError("give `after` or `from_now`, not both"));
+  }
   if (client_.connection().closed()) check.Update(ClosedError());
   if (!check.ok()) {
     ended_ = true;
@@ -54,6 +67,17 @@ void ResumingWatch::Resume() {
   if (std::exchange(suspended_, false) && !ended_) Open();
 }
 
+void ResumingWatch::RequestProgress() {
+  if (ended_) return;
+  if (!progress_) {
+    progress_ = std::make_unique<WatchProgress>(
+        client_, range_, needs_.only, at_, [this](const absl::StatusOr<Revision>& revision) {
+          revision.ok() ? Deliver(WatchUpdate{.revision = *revision}) : Fail(revision.status());
+        });
+  }
+  progress_->Request();
+}
+
 std::string ResumingWatch::Name() const {
   return "Watch " + Describe(client_.view().ToStore(snapshot_range_));
 }
@@ -61,7 +85,7 @@ std::string ResumingWatch::Name() const {
 void ResumingWatch::Open() {
   Drop();
   stream_ =
-      client_.connection().backend().Watch(client_.view().ToStore(range_), delivered_,
+      client_.connection().backend().Watch(client_.view().ToStore(range_), at_.delivered,
                                            {.timeout = client_.policy().attempt_timeout}, *this);
 }
 
@@ -76,13 +100,13 @@ void ResumingWatch::Drop() {
 }
 
 void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
-  created_at_ = client_.loop().Now();
+  at_.stirred = created_at_ = client_.loop().Now();
   const Epoch before = std::exchange(epoch_, epoch);
   if (before != 0 && before != epoch) {
     return LoseHistory(StoreResetError("the store was replaced by another"));
   }
-  if (!delivered_) return TakeSnapshot();
-  if (current < std::min(seen_, *delivered_)) return CheckForRestore();
+  if (!at_.delivered) return snapshots_ ? TakeSnapshot() : StartFromNow();
+  if (current < std::min(seen_, *at_.delivered)) return CheckForRestore();
   seen_ = std::max(seen_, current);
   CheckHistory();
 }
@@ -99,7 +123,8 @@ void ResumingWatch::TakeSnapshot() {
 
 void ResumingWatch::GiveSnapshot(ListResult list) {
   asked_ = false;
-  delivered_ = seen_ = list.revision;
+  seen_ = list.revision;
+  Reach(list.revision);
   summary_.emplace(list.kvs);
   broken_ = false;
   // Later, because the handler may destroy or suspend this.
@@ -109,12 +134,28 @@ void ResumingWatch::GiveSnapshot(ListResult list) {
                       .store_reset = std::exchange(reset_, false)});
 }
 
+// The revision at which the watch was created may be that of a member that lags.
+void ResumingWatch::StartFromNow() {
+  read_ = client_.CurrentRevision(range_, {}, [this](const absl::StatusOr<Revision>& now) {
+    if (!now.ok()) return OnEnded({.status = now.status()});
+    seen_ = *now;
+    Reach(*now);
+    read_ = client_.loop().Soon([this] { ReleaseHeld(); });
+    Deliver(WatchUpdate{.revision = *now});
+  });
+}
+
+void ResumingWatch::Reach(Revision revision) {
+  at_.delivered = revision;
+  if (progress_) progress_->PositionChanged();
+}
+
 // A member behind what was already seen either lags or was restored. A linearizable read tells.
 void ResumingWatch::CheckForRestore() {
   const ReadRequest probe{.range = range_, .query = {.count_only = true}};
   read_ = client_.List(probe, {}, [this](const absl::StatusOr<ListResult>& list) {
     if (!list.ok()) return OnEnded({.status = list.status()});
-    const Revision known = std::min(seen_, delivered_.value_or(0));
+    const Revision known = std::min(seen_, at_.delivered.value_or(0));
     if (list->revision >= known) return ReleaseHeld();
     LoseHistory(StoreResetError(absl::StrCat("the store went back from revision ", known, " to ",
                                              list->revision, ": it was restored or wiped")));
@@ -130,7 +171,7 @@ void ResumingWatch::CheckHistory() {
   const ReadRequest newest{
       .range = snapshot_range_,
       .query = {.limit = 1, .sort_by = SortBy::kModRevision, .order = Order::kDescending},
-      .revision = delivered_.value_or(0)};
+      .revision = at_.delivered.value_or(0)};
   read_ = client_.List(newest, {}, [this](const absl::StatusOr<ListResult>& list) {
     if (list.ok() && summary_ && !summary_->Matches(*list)) {
       return LoseHistory(
@@ -144,7 +185,7 @@ void ResumingWatch::CheckHistory() {
 
 void ResumingWatch::Hold(std::vector<Event> events) {
   for (Event& event : events) {
-    held_bytes_ += Footprint(event.kv);
+    held_bytes_ += Footprint(event);
     held_.push_back(std::move(event));
   }
   if (held_bytes_ <= kMaxHeldBytes) return;
@@ -161,26 +202,44 @@ void ResumingWatch::ReleaseHeld() {
 }
 
 void ResumingWatch::OnEvents(std::vector<Event> events) {
-  if (read_ || !delivered_) return Hold(std::move(events));
-  const Revision delivered = *delivered_;
+  if (!events.empty()) at_.stirred = client_.loop().Now();
+  if (read_ || !at_.delivered) return Hold(std::move(events));
+  const Revision delivered = *at_.delivered;
   if (!events.empty()) seen_ = std::max(seen_, events.back().kv.mod_revision);
   std::erase_if(events, [&](const Event& event) { return event.kv.mod_revision <= delivered; });
   if (events.empty()) return;
   const Revision revision = events.back().kv.mod_revision;
-  delivered_ = revision;
+  const auto unwanted = [this](const Event& event) { return only_ && event.type != *only_; };
+  if (needs_.previous && std::any_of(events.begin(), events.end(), [&](const Event& event) {
+        return !unwanted(event) && LacksPrevious(event);
+      })) {
+    return LoseHistory(CompactedError("the previous value of a key has been compacted"));
+  }
+  Reach(revision);
   const KeyRange part = client_.view().ToStore(snapshot_range_);
+  std::size_t bytes = 0;
   for (Event& event : events) {
     const bool summarised = summary_ && part.Contains(event.kv.key);
     client_.view().FromStore(event.kv.key);
+    if (event.previous) event.previous->key = event.kv.key;
     if (summarised) summary_->Apply(event);
+    bytes += Footprint(event);
   }
-  Deliver(WatchUpdate{.events = std::move(events), .revision = revision});
+  needs_.large_values = bytes / events.size() >= kLargeEventBytes;
+  std::erase_if(events, unwanted);
+  if (events.empty()) return;
+  Deliver(WatchUpdate{.events = std::move(events),
+                      .revision = std::max(revision, progress_ ? progress_->reported() : 0)});
 }
 
 void ResumingWatch::OnProgress(Revision revision) {
-  if (read_ || !delivered_) return;
-  delivered_ = std::max(*delivered_, revision);
+  if (read_ || !at_.delivered) return;
+  Reach(std::max(*at_.delivered, revision));
   seen_ = std::max(seen_, revision);
+}
+
+void ResumingWatch::OnProgressClaimed(Revision revision) {
+  if (progress_ && !read_) progress_->Claimed(revision);
 }
 
 void ResumingWatch::OnEnded(Failure failure) {
@@ -203,12 +262,18 @@ void ResumingWatch::OnEnded(Failure failure) {
 
 void ResumingWatch::LoseHistory(const absl::Status& why) {
   if (IsStoreReset(why)) client_.connection().kept_leases().RefreshAll();
+  // Reported progress rests on a claim, so the watch resumes from it only if it has to.
+  if (IsCompacted(why) && progress_ && at_.delivered && *at_.delivered < progress_->reported()) {
+    at_.delivered = progress_->reported();
+    return Open();
+  }
   if (!snapshots_) return Fail(why);
   if (IsStoreReset(why)) {
     reset_ |= seen_ > 0;
     epoch_ = 0;
+    if (progress_) progress_->StartAfresh();
   }
-  delivered_.reset();
+  at_.delivered.reset();
   OnEnded({.status = absl::UnavailableError(absl::StrCat(why.message(), ", so it is read anew")),
            .retry = Failure::Retry::kNow});
 }
@@ -216,6 +281,7 @@ void ResumingWatch::LoseHistory(const absl::Status& why) {
 void ResumingWatch::Fail(const absl::Status& why) {
   Drop();
   close_.Cancel();
+  progress_.reset();
   ended_ = true;
   Deliver(WithContext(why, Name()));
 }

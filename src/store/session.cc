@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/listeners.h"
 #include "store/access.h"
 #include "store/await.h"
+#include "store/shared_lease.h"
 #include "store/subscriber.h"
 
 namespace muster {
@@ -15,10 +15,11 @@ class Session::Impl {
 
   const Store& store() const { return store_; }
   core::Connection& connection() const { return *core::Access::ConnectionOf(store_); }
-  Lease lease() const { return lease_; }
+  const std::shared_ptr<core::SharedLease>& kept() const { return kept_; }
+  Lease lease() const { return kept_->lease(); }
   State state() const {
     State state = State::kLost;
-    if (!connection().forked()) connection().loop().Run([&] { state = state_; });
+    if (!connection().forked()) connection().loop().Run([&] { state = kept_->state(); });
     return state;
   }
   std::stop_token lost() const { return lost_.get_token(); }
@@ -26,41 +27,37 @@ class Session::Impl {
   // The rest run on the loop.
   core::Pending Start(const SessionOptions& options, Done<core::Nothing> done) {
     const core::Client& client = core::Access::ClientOf(store_);
-    return client.Grant({.ttl = options.ttl}, options.call,
-                        [this, &client, done = std::move(done)](
-                            const absl::StatusOr<core::GrantedLease>& granted) mutable {
-                          if (!granted.ok()) return std::move(done)(granted.status());
-                          lease_ = granted->lease;
-                          keeper_ = client.KeepAlive(*granted, [this](State now) { Become(now); });
-                          std::move(done)(core::Nothing{});
-                        });
+    auto keep = [this, &client, done = std::move(done)](
+                    const absl::StatusOr<core::GrantedLease>& granted) mutable {
+      if (!granted.ok()) return std::move(done)(granted.status());
+      kept_ = std::make_shared<core::SharedLease>(client, *granted);
+      changes_ = kept_->OnChange([this](State state) {
+        if (state != State::kLost) return;
+        connection().notifier().Post([lost = lost_] { lost.request_stop(); });
+      });
+      std::move(done)(core::Nothing{});
+    };
+    if (options.lease != LeaseId::kNone) {
+      return client.Refresh(options.lease, options.call, std::move(keep));
+    }
+    return client.Grant({.ttl = options.ttl}, options.call, std::move(keep));
   }
 
   core::Pending Listen(const core::Emitter<State>& emit) {
-    emit(state_);
-    return listeners_.Add(emit);
+    emit(kept_->state());
+    return kept_->OnChange(emit);
   }
 
   void Shutdown() {
-    keeper_.Cancel();
-    Become(State::kLost);
+    if (kept_) kept_->Stop();
+    changes_.Cancel();
   }
 
  private:
-  void Become(State state) {
-    if (std::exchange(state_, state) == state) return;
-    if (state == State::kLost) {
-      connection().notifier().Post([lost = lost_] { lost.request_stop(); });
-    }
-    listeners_.Notify(state);
-  }
-
   Store store_;
-  Lease lease_;
-  State state_ = State::kAlive;
+  std::shared_ptr<core::SharedLease> kept_;  // Set once there is a Session.
   std::stop_source lost_;
-  core::Listeners<State> listeners_;
-  core::Pending keeper_;
+  core::Pending changes_;
 };
 
 absl::StatusOr<Session> Session::Create(const Store& store, const SessionOptions& options) {
@@ -70,6 +67,10 @@ absl::StatusOr<Session> Session::Create(const Store& store, const SessionOptions
       connection, [&](Done<core::Nothing> done) { return impl->Start(options, std::move(done)); });
   if (!started.ok()) return started.status();
   return Session(std::move(impl));
+}
+
+std::shared_ptr<core::SharedLease> core::Access::LeaseOf(const Session& session) {
+  return session.impl_ ? session.impl_->kept() : nullptr;
 }
 
 Session::Session(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

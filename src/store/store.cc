@@ -8,6 +8,7 @@
 #include "store/paging.h"
 #include "store/requests.h"
 #include "store/subscriber.h"
+#include "store/txn.h"
 
 namespace muster {
 namespace {
@@ -52,17 +53,29 @@ Txn Only(Op op, bool previous) {
   return txn;
 }
 
+Txn OnlyPut(std::string_view key, std::string_view value, const PutOptions& options) {
+  Op put = Op::Put(key, value, options.lease);
+  put.ignore_value = options.ignore_value;
+  put.ignore_lease = options.ignore_lease;
+  return Only(std::move(put), options.previous);
+}
+
+auto RevisionRequest(const CallOptions& options) {
+  return [&options](const Client& client, Done<Revision> done) {
+    return client.CurrentRevision(KeyRange::Prefix(""), options, std::move(done));
+  };
+}
+
 auto GetRequest(std::string_view key, const GetOptions& options) {
   return [key, &options](const Client& client, Done<GetResult> done) {
-    return client.Get(key, options.call, std::move(done));
+    return client.Get(key, options.call, std::move(done), options.serializable);
   };
 }
 
 auto PutRequest(std::string_view key, std::string_view value, const PutOptions& options) {
   return [key, value, &options](const Client& client, Done<WriteResult> done) {
-    return client.Commit(Only(Op::Put(key, value, options.lease), options.previous),
-                         options.delivery, options.call, Converting(ToWriteResult, std::move(done)),
-                         "Put");
+    return client.Commit(OnlyPut(key, value, options), options.delivery, options.call,
+                         Converting(ToWriteResult, std::move(done)), "Put");
   };
 }
 
@@ -76,7 +89,7 @@ auto DeleteRequest(KeyRange& range, const WriteOptions& options) {
 auto SwapRequest(std::string_view key, std::optional<std::string_view> expected,
                  std::string_view desired, const PutOptions& options) {
   return [key, expected, desired, &options](const Client& client, Done<CasResult> done) {
-    Txn txn = Only(Op::Put(key, desired, options.lease), options.previous);
+    Txn txn = OnlyPut(key, desired, options);
     txn.when.push_back(expected ? Condition::ValueIs(key, *expected) : Condition::Absent(key));
     txn.otherwise.push_back(Op::Read(KeyRange::Key(key)));
     return client.Commit(std::move(txn), options.delivery, options.call,
@@ -86,9 +99,11 @@ auto SwapRequest(std::string_view key, std::optional<std::string_view> expected,
 
 auto CommitRequest(Txn& txn, const WriteOptions& options) {
   return [&](const Client& client, Done<TxnResult> done) {
-    for (auto* branch : {&txn.then, &txn.otherwise}) {
-      for (Op& op : *branch) op.previous |= options.previous;
-    }
+    const auto ask_for_previous = [](Txn& level) {
+      for (Op& op : level.then) op.previous = true;
+      for (Op& op : level.otherwise) op.previous = true;
+    };
+    if (options.previous) core::EditEachTxn(txn, ask_for_previous);
     return client.Commit(std::move(txn), options.delivery, options.call, std::move(done));
   };
 }
@@ -114,6 +129,12 @@ auto TimeToLiveRequest(LeaseId id, const TimeToLiveOptions& options) {
 auto RevokeRequest(LeaseId id, const CallOptions& options) {
   return [id, &options](const Client& client, Done<Nothing> done) {
     return client.Revoke(id, options, std::move(done));
+  };
+}
+
+auto LeasesRequest(const CallOptions& options) {
+  return [&options](const Client& client, Done<std::vector<LeaseId>> done) {
+    return client.ListLeases(options, std::move(done));
   };
 }
 
@@ -155,14 +176,16 @@ absl::StatusOr<Revision> Store::Scan(const KeyRange& range,
   const core::View& view = state_->client.view();
   const Client whole(*state_->connection, {}, state_->client.policy());
   core::ReadRequest next{.range = view.ToStore(range),
-                         .query = {.limit = core::kFirstScanKeys, .keys_only = options.keys_only},
+                         .query = {.limit = core::kFirstScanKeys,
+                                   .keys_only = options.keys_only,
+                                   .serializable = options.serializable},
                          .counted = false};
   for (;;) {
     auto page = core::Await<ListResult>(*state_->connection, [&](Done<ListResult> done) {
-      if (!whole.connection().backend().keeps_history()) next.query.limit = 0;
       return whole.List(next, options.call, std::move(done));
     });
     if (!page.ok()) return page.status();
+    page->more &= !page->kvs.empty();
     if (page->more) {
       next.range = core::MakeRange(core::KeyAfter(page->kvs.back().key), next.range.limit());
       next.query.limit = core::NextPageKeys(page->kvs, core::kScanPaging);
@@ -174,6 +197,14 @@ absl::StatusOr<Revision> Store::Scan(const KeyRange& range,
     }
     if (!page->more) return page->revision;
   }
+}
+
+absl::StatusOr<Revision> Store::CurrentRevision(const CallOptions& options) const {
+  return Block<Revision>(*this, RevisionRequest(options));
+}
+
+void Store::CurrentRevisionAsync(const CallOptions& options, Done<Revision> done) const {
+  Spawn<Revision>(*this, RevisionRequest(options), std::move(done));
 }
 
 absl::StatusOr<WriteResult> Store::Put(std::string_view key, std::string_view value,
@@ -268,6 +299,14 @@ absl::Status Store::RevokeLease(LeaseId id, const CallOptions& options) const {
 
 void Store::RevokeLeaseAsync(LeaseId id, const CallOptions& options, StatusDone done) const {
   Spawn<Nothing>(*this, RevokeRequest(id, options), core::IgnoringValue(std::move(done)));
+}
+
+absl::StatusOr<std::vector<LeaseId>> Store::ListLeases(const CallOptions& options) const {
+  return Block<std::vector<LeaseId>>(*this, LeasesRequest(options));
+}
+
+void Store::ListLeasesAsync(const CallOptions& options, Done<std::vector<LeaseId>> done) const {
+  Spawn<std::vector<LeaseId>>(*this, LeasesRequest(options), std::move(done));
 }
 
 ConnectionState Store::state() const {

@@ -42,6 +42,13 @@ std::shared_ptr<Subscriber> Subscriber::Create(std::shared_ptr<Connection> conne
           }};
 }
 
+void Subscriber::RequestProgress() {
+  if (connection_->forked()) return;
+  connection_->loop().Run([this] {
+    if (source_ && request_) request_();
+  });
+}
+
 void Subscriber::Cancel() {
   if (connection_->forked()) return;
   connection_->loop().Run([this] { source_.Cancel(); });
@@ -56,6 +63,10 @@ Subscription::Subscription(std::shared_ptr<core::Subscriber> subscriber)
 Subscription::Subscription(Subscription&& other) noexcept = default;
 Subscription& Subscription::operator=(Subscription&& other) noexcept = default;
 Subscription::~Subscription() = default;
+
+void Subscription::RequestProgress() {
+  if (subscriber_) subscriber_->RequestProgress();
+}
 
 void Subscription::Cancel() {
   // A copy, because the callback that this destroys may own the Subscription.

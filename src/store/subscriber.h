@@ -50,12 +50,16 @@ class Subscriber {
   static std::shared_ptr<Subscriber> Create(std::shared_ptr<Connection> connection,
                                             std::shared_ptr<CallbackGate> gate);
   void set_source(Pending source) { source_ = std::move(source); }
+  // `request` runs on the loop, and only while the source is there.
+  void OnProgressRequest(absl::AnyInvocable<void()> request) { request_ = std::move(request); }
+  void RequestProgress();
   void Cancel();
 
  private:
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<CallbackGate> gate_;
   Pending source_;
+  absl::AnyInvocable<void()> request_;
 };
 
 // Queues calls of a user's callback. Copyable; use it on the loop.

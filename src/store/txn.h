@@ -6,11 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "muster/kv.h"
 
 namespace muster::core {
 
+inline constexpr int kMaxNesting = 16;
+
+// These visit a transaction and those nested in it, to one level past kMaxNesting.
+void ForEachTxn(const Txn& txn, absl::FunctionRef<void(const Txn&)> visit, int depth = 0);
+void EditEachTxn(Txn& txn, absl::FunctionRef<void(Txn&)> edit, int depth = 0);
+// The reads, puts and deletes that a step or a transaction may come to, in any branch.
+void ForEachOp(const Op& step, absl::FunctionRef<void(const Op&)> visit);
+void ForEachOp(const Txn& txn, absl::FunctionRef<void(const Op&)> visit);
+
+bool HasFilter(const Query& query);
 bool HasWrites(const std::vector<Op>& ops);
 bool HasWrites(const Txn& txn);
 
@@ -35,7 +46,20 @@ struct KeysIn {
 
 bool Holds(const KeyMap& keys, const std::vector<Condition>& conditions);
 
-// Runs one step on `keys`, writing at `revision`.
+struct Step {
+  const Op* op;
+  OpResult* result;
+};
+
+// Decides the nested transactions among `ops` by `keys`, and notes that in `results`. Returns the
+// reads, puts and deletes that are then to run, in order, each with the place of its result.
+std::vector<Step> ChooseSteps(const KeyMap& keys, const std::vector<Op>& ops,
+                              std::vector<OpResult>& results);
+
+// InvalidArgument, for a put that keeps part of a key that does not exist.
+absl::Status NothingToKeepError();
+
+// Runs one read, put or delete on `keys`, writing at `revision`.
 OpResult RunOp(KeyMap& keys, const Op& op, Revision revision);
 
 }  // namespace muster::core

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/keys.h"
+#include "store/txn.h"
 
 namespace muster::core {
 namespace {
@@ -47,9 +48,18 @@ KeyRange View::ToStore(const KeyRange& range) const {
 
 void View::ToStore(Txn& txn) const {
   if (prefix_.empty()) return;
-  for (Condition& condition : txn.when) condition.range = ToStore(condition.range);
-  for (Op& op : txn.then) op.range = ToStore(op.range);
-  for (Op& op : txn.otherwise) op.range = ToStore(op.range);
+  EditEachTxn(txn, [this](Txn& level) {
+    for (Condition& condition : level.when) condition.range = ToStore(condition.range);
+    for (Op& op : level.then) op.range = ToStore(op.range);
+    for (Op& op : level.otherwise) op.range = ToStore(op.range);
+  });
+}
+
+void View::FromStore(std::vector<OpResult>& results) const {
+  for (OpResult& result : results) {
+    FromStore(result.kvs);
+    FromStore(result.results);
+  }
 }
 
 void View::FromStore(std::vector<KeyValue>& kvs) const {

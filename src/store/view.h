@@ -25,6 +25,7 @@ class View {
   // `key` lies inside the view.
   void FromStore(std::string& key) const { key.erase(0, prefix_.size()); }
   void FromStore(std::vector<KeyValue>& kvs) const;
+  void FromStore(std::vector<OpResult>& results) const;
 
  private:
   View Enter(std::string_view directory, std::string_view trimmed) const;

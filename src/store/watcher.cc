@@ -20,7 +20,7 @@ namespace {
 
 std::size_t Footprint(const WatchUpdate& update) {
   std::size_t bytes = sizeof update;
-  for (const Event& event : update.events) bytes += core::Footprint(event.kv);
+  for (const Event& event : update.events) bytes += core::Footprint(event);
   if (update.snapshot) {
     for (const KeyValue& kv : *update.snapshot) bytes += core::Footprint(kv);
   }
@@ -35,10 +35,12 @@ class UpdateQueue {
               absl::AnyInvocable<void()> on_ready)
       : capacity_(options.max_buffered_bytes),
         on_ready_(std::move(on_ready)),
-        watch_(client, range, options.after,
+        watch_(client, range, options,
                [this](absl::StatusOr<WatchUpdate> update) { Push(std::move(update)); }) {}
 
   bool ready() const { return !updates_.empty() || !end_.ok(); }
+
+  void RequestProgress() { watch_.RequestProgress(); }
 
   // Only when ready. The error that ended the watch comes last, and stays.
   absl::StatusOr<WatchUpdate> Pop() {
@@ -85,6 +87,8 @@ class Feeder {
         queue_(client, range, options, [this] { Feed(); }) {}
 
   ~Feeder() { *home_ = nullptr; }
+
+  void RequestProgress() { queue_.RequestProgress(); }
 
  private:
   static constexpr int kUpdatesPerTurn = 32;
@@ -159,6 +163,10 @@ class WatchBuffer {
     return Pending([check = std::move(check), interrupt = std::move(interrupt)] {});
   }
 
+  void RequestProgress() {
+    if (queue_) queue_->RequestProgress();
+  }
+
   void Shutdown() {
     queue_.reset();
     Answer();
@@ -191,6 +199,11 @@ absl::StatusOr<WatchUpdate> Watcher::Next(const CallOptions& options) {
   });
 }
 
+void Watcher::RequestProgress() {
+  if (!buffer_ || buffer_->connection().forked()) return;
+  buffer_->connection().loop().Run([this] { buffer_->RequestProgress(); });
+}
+
 void Watcher::Cancel() {
   if (!buffer_ || buffer_->connection().forked()) return;
   buffer_->connection().loop().Run([this] { buffer_->Shutdown(); });
@@ -212,10 +225,18 @@ Subscription Store::Subscribe(const KeyRange& range, const WatchOptions& options
   auto unless_closed = [closed, callback = std::move(callback)](Update update) mutable {
     if (callback && !(update.ok() && *closed)) callback(std::move(update));
   };
-  return core::Subscribe<Update>(*this, std::move(unless_closed), [&](core::Emitter<Update> emit) {
-    return core::Pending([feeder = std::make_unique<core::Feeder>(state_->client, range, options,
-                                                                  std::move(emit), closed)] {});
-  });
+  core::Feeder* feeder = nullptr;
+  Subscription subscription =
+      core::Subscribe<Update>(*this, std::move(unless_closed), [&](core::Emitter<Update> emit) {
+        auto owned =
+            std::make_unique<core::Feeder>(state_->client, range, options, std::move(emit), closed);
+        feeder = owned.get();
+        return core::Pending([owned = std::move(owned)] {});
+      });
+  if (core::Subscriber* subscriber = core::Access::SubscriberOf(subscription)) {
+    subscriber->OnProgressRequest([feeder] { feeder->RequestProgress(); });
+  }
+  return subscription;
 }
 
 }  // namespace muster

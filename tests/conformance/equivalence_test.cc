@@ -25,7 +25,9 @@ constexpr int kOperations = 400;
 class Player {
  public:
   Player(Store store, std::uint64_t seed)
-      : store_(std::move(store)), random_(seed), watcher_(store_.Watch(KeyRange::Prefix(""))) {
+      : store_(std::move(store)),
+        random_(seed),
+        watcher_(store_.Watch(KeyRange::Prefix(""), {.previous = true})) {
     EXPECT_EQ(watcher_.Next().status(), absl::OkStatus());
   }
 
@@ -50,6 +52,7 @@ class Player {
       for (const Event& event : update.events) {
         out_ << (event.type == Event::Type::kPut ? "\nput " : "\ndelete ");
         Write(event.kv);
+        if (event.previous) Write(*event.previous);
         ended = event.kv.key == "end";
       }
     }
@@ -87,15 +90,22 @@ class Player {
             .order = static_cast<Order>(Below(2)),
             .keys_only = OneIn(4),
             .count_only = OneIn(8),
-            .max_create_revision = OneIn(4) ? SomeRevision() : 0};
+            .max_create_revision = OneIn(4) ? SomeRevision() : 0,
+            .min_create_revision = OneIn(6) ? SomeRevision() : 0,
+            .max_mod_revision = OneIn(6) ? SomeRevision() : 0,
+            .min_mod_revision = OneIn(6) ? SomeRevision() : 0};
   }
 
   Condition SomeCondition() {
     Condition condition{.range = Range(),
-                        .field = static_cast<Condition::Field>(Below(4)),
+                        .field = static_cast<Condition::Field>(Below(5)),
                         .relation = static_cast<Condition::Relation>(Below(4))};
     if (condition.field == Condition::Field::kValue) {
       condition.value = Value();
+    } else if (condition.field == Condition::Field::kLease) {
+      // Each store has other ids, so their order is no test.
+      condition.relation = static_cast<Condition::Relation>(Below(2));
+      condition.number = static_cast<std::int64_t>(OneIn(2) ? SomeLease() : LeaseId::kNone);
     } else {
       condition.number = condition.field == Condition::Field::kVersion ? Below(3) : SomeRevision();
     }
@@ -103,45 +113,77 @@ class Player {
   }
 
   Op SomeOp() {
-    const int kind = Below(8);
+    const int kind = Below(9);
+    if (kind == 8) return Op::Nested(SomeTxn());
     if (kind < 2) return {.range = Range(), .query = SomeQuery()};
     if (kind < 3) return {.kind = Op::Kind::kDelete, .range = Range(), .previous = OneIn(2)};
+    const bool ignore_value = OneIn(10), ignore_lease = OneIn(10);
     return {.kind = Op::Kind::kPut,
             .range = KeyRange::Key(Key()),
-            .value = Value(),
-            .lease = OneIn(4) ? SomeLease() : LeaseId::kNone,
-            .previous = OneIn(2)};
+            .value = ignore_value ? "" : Value(),
+            .lease = !ignore_lease && OneIn(4) ? SomeLease() : LeaseId::kNone,
+            .previous = OneIn(2),
+            .ignore_value = ignore_value,
+            .ignore_lease = ignore_lease};
   }
 
-  void Commit() {
+  Txn SomeTxn() {
     Txn txn;
     for (int n = Below(3); n > 0; --n) txn.when.push_back(SomeCondition());
     for (int n = Below(4); n > 0; --n) txn.then.push_back(SomeOp());
     for (int n = Below(3); n > 0; --n) txn.otherwise.push_back(SomeOp());
+    return txn;
+  }
+
+  static bool Changed(const Txn& txn, bool succeeded, const std::vector<OpResult>& results) {
+    const std::vector<Op>& ops = succeeded ? txn.then : txn.otherwise;
+    EXPECT_EQ(results.size(), ops.size());
+    bool changed = false;
+    for (std::size_t i = 0; i < ops.size(); ++i) {
+      const OpResult& step = results.at(i);
+      changed |= ops[i].txn ? Changed(*ops[i].txn, step.succeeded, step.results)
+                            : ops[i].kind == Op::Kind::kPut || step.deleted > 0;
+    }
+    return changed;
+  }
+
+  void Write(const Txn& txn, bool succeeded, const std::vector<OpResult>& results) {
+    out_ << " succeeded " << succeeded;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Op& op = (succeeded ? txn.then : txn.otherwise).at(i);
+      const OpResult& step = results[i];
+      out_ << "\n deleted " << step.deleted << " count " << step.count << " more " << step.more;
+      for (const KeyValue& kv : step.kvs) Write(kv, op.query.keys_only);
+      if (op.txn) Write(*op.txn, step.succeeded, step.results);
+    }
+  }
+
+  void Commit() {
+    const Txn txn = SomeTxn();
     const auto result = store_.Commit(txn, {.delivery = static_cast<Delivery>(Below(3))});
     out_ << "commit " << result.status().code();
     if (!result.ok()) return;
-    const std::vector<Op>& ops = result->succeeded ? txn.then : txn.otherwise;
-    ASSERT_EQ(result->results.size(), ops.size());
-    bool changed = false;
-    for (std::size_t i = 0; i < ops.size(); ++i) {
-      changed |= ops[i].kind == Op::Kind::kPut || result->results[i].deleted > 0;
-    }
-    if (changed) changes_.push_back(result->revision);
-    out_ << " succeeded " << result->succeeded << " at " << Place(result->revision);
-    for (const OpResult& step : result->results) {
-      out_ << "\n deleted " << step.deleted << " count " << step.count << " more " << step.more;
-      for (const KeyValue& kv : step.kvs) Write(kv);
-    }
+    if (Changed(txn, result->succeeded, result->results)) changes_.push_back(result->revision);
+    out_ << " at " << Place(result->revision);
+    Write(txn, result->succeeded, result->results);
   }
 
   void List() {
     const Query query = SomeQuery();
-    const ListOptions options{query.limit,     query.sort_by,    query.order,
-                              query.keys_only, query.count_only, /*skip_first=*/OneIn(4)};
+    const ListOptions options{query.limit,
+                              query.sort_by,
+                              query.order,
+                              query.keys_only,
+                              query.count_only,
+                              /*skip_first=*/OneIn(4),
+                              {},
+                              query.max_create_revision,
+                              query.min_create_revision,
+                              query.max_mod_revision,
+                              query.min_mod_revision};
     const ListResult list = store_.List(Range(), options).value();
     out_ << "list count " << list.count << " more " << list.more << " at " << Place(list.revision);
-    for (const KeyValue& kv : list.kvs) Write(kv);
+    for (const KeyValue& kv : list.kvs) Write(kv, query.keys_only);
   }
 
   void UseLease() {
@@ -166,10 +208,11 @@ class Player {
     return std::upper_bound(changes_.begin(), changes_.end(), revision) - changes_.begin();
   }
 
-  void Write(const KeyValue& kv) {
+  // Only some versions of etcd give the lease in a keys-only read.
+  void Write(const KeyValue& kv, bool keys_only = false) {
     out_ << " {" << core::Quote(kv.key) << '=' << kv.value << " created "
          << Place(kv.create_revision) << " modified " << Place(kv.mod_revision) << " version "
-         << kv.version << " lease " << lease_numbers_.at(kv.lease) << '}';
+         << kv.version << " lease " << (keys_only ? 0 : lease_numbers_.at(kv.lease)) << '}';
   }
 
   Store store_;

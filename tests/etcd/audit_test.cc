@@ -49,7 +49,7 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
     return TxnResult{true, {{.kvs = write.previous, .deleted = write.deleted}}, write.revision};
   };
   const std::string key = some_key("x");
-  switch (const auto kind = random() % 8) {
+  switch (const auto kind = random() % 11) {
     case 0:
     case 1:
     case 2: {
@@ -79,6 +79,38 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
     case 6:
       return {{.then = {Op::Delete(KeyRange::Prefix("/a/y"))}},
               from(Must(store.DeletePrefix("/a/y")))};
+    case 7: {
+      const std::string other = some_key("y");
+      const Txn inner{
+          {Condition::Absent(other)},
+          {Op::Put(other, id + "inner")},
+          {with_previous(Op::Delete(KeyRange::Key(other))), Op::Read(KeyRange::Prefix("/a/y"))}};
+      const Txn txn{
+          {Condition::Absent(key)}, {Op::Nested(inner)}, {Op::Put(key, id), Op::Nested(inner)}};
+      return {txn, Must(store.Commit(txn))};
+    }
+    case 8: {
+      Op keep = with_previous(Op::Put(key, random() % 2 == 0 ? id : ""));
+      keep.ignore_value = keep.value.empty();
+      keep.ignore_lease = true;
+      const Txn txn{{Condition::Absent(key)}, {}, {keep}};
+      return {txn, Must(store.Commit(txn))};
+    }
+    case 9: {
+      const std::string other = some_key("y");
+      Txn last_run;
+      const auto copy = [&](Updater& keys) {
+        const auto value = keys.Get(key);
+        if (!value.ok()) return value.status();
+        last_run = {{*value ? Condition::ValueIs(key, **value) : Condition::Absent(key)},
+                    {Op::Put(key, id), Op::Put(other, id + "copy")}};
+        keys.Put(key, id);
+        keys.Put(other, id + "copy");
+        return absl::OkStatus();
+      };
+      const Revision revision = Must(store.Update(copy)).revision;
+      return {last_run, {true, {OpResult(), OpResult()}, revision}};
+    }
     default: {
       const Op read_all = Op::Read(KeyRange::Prefix("/a/"));
       const Txn txn{
@@ -90,21 +122,24 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
   }
 }
 
-// The auditor's own account of what a transaction does: its changes, or nothing if the answer given
-// could not have come from `keys`.
-std::optional<std::vector<Change>> Replay(const Answered& answered, Keys keys) {
-  const bool holds =
-      std::all_of(answered.txn.when.begin(), answered.txn.when.end(), [&](auto& test) {
-        const auto found = keys.find(test.range.first());
-        if (test.field != Condition::Field::kValue) return found == keys.end();
-        return found != keys.end() && found->second == test.value;
-      });
-  const TxnResult& result = answered.result;
-  const std::vector<Op>& ops = holds ? answered.txn.then : answered.txn.otherwise;
-  if (holds != result.succeeded || ops.size() != result.results.size()) return std::nullopt;
-  std::vector<Change> changes;
-  for (std::size_t i = 0; i < ops.size(); ++i) {
-    const Op& op = ops[i];
+// The auditor's own account of what a transaction does.
+struct Replayer {
+  // False if the answer given could not have come from `before`.
+  bool Run(const Txn& txn, bool succeeded, const std::vector<OpResult>& results) {
+    const bool holds = std::all_of(txn.when.begin(), txn.when.end(), [&](auto& test) {
+      const auto found = before.find(test.range.first());
+      if (test.field != Condition::Field::kValue) return found == before.end();
+      return found != before.end() && found->second == test.value;
+    });
+    const std::vector<Op>& ops = holds ? txn.then : txn.otherwise;
+    return holds == succeeded &&
+           std::equal(ops.begin(), ops.end(), results.begin(), results.end(),
+                      [&](const Op& op, const OpResult& step) {
+                        return op.txn ? Run(*op.txn, step.succeeded, step.results) : Run(op, step);
+                      });
+  }
+
+  bool Run(const Op& op, const OpResult& result) {
     Strings found;
     std::int64_t deleted = 0;
     for (const auto& [key, value] : Keys(keys)) {
@@ -112,17 +147,28 @@ std::optional<std::vector<Change>> Replay(const Answered& answered, Keys keys) {
       if (op.kind == Op::Kind::kRead || op.previous) found.push_back(key + "=" + value);
       if (op.kind != Op::Kind::kDelete) continue;
       deleted += static_cast<std::int64_t>(keys.erase(key));
-      changes.push_back({result.revision, key, std::nullopt});
+      changes.push_back({revision, key, std::nullopt});
     }
     if (op.kind == Op::Kind::kPut) {
-      keys[op.range.first()] = op.value;
-      changes.push_back({result.revision, op.range.first(), op.value});
+      std::string& value = keys[op.range.first()];
+      if (!op.ignore_value) value = op.value;
+      changes.push_back({revision, op.range.first(), value});
     }
-    if (found != Pairs(result.results[i].kvs) || deleted != result.results[i].deleted) {
-      return std::nullopt;
-    }
+    return found == Pairs(result.kvs) && deleted == result.deleted;
   }
-  return changes;
+
+  const Keys& before;
+  Revision revision;
+  Keys keys = before;
+  std::vector<Change> changes{};
+};
+
+// Its changes, or nothing if the answer is false.
+std::optional<std::vector<Change>> Replay(const Answered& answered, const Keys& keys) {
+  const TxnResult& result = answered.result;
+  Replayer replayer{keys, result.revision};
+  if (!replayer.Run(answered.txn, result.succeeded, result.results)) return std::nullopt;
+  return replayer.changes;
 }
 
 std::vector<Change> HistoryOnServer(EtcdCluster& cluster) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "fixtures.h"
+#include "muster/lock.h"
 
 namespace muster::test {
 namespace {
@@ -78,6 +79,67 @@ TEST_F(ExactlyOnce, ATransactionsRebuiltReadsSeeItsEarlierSteps) {
   EXPECT_THAT(Pairs(result.results.at(0).kvs), ElementsAre("key/a=old", "key/b=old"));
   EXPECT_EQ(result.results.at(1).deleted, 1);
   EXPECT_EQ(result.results.at(4).kvs, Must(direct_.GetPrefix("key/")).kvs);
+}
+
+TEST_F(ExactlyOnce, ANestedTransactionsBranchesAreRebuiltHoweverManyRangesItNames) {
+  Txn txn{.then = {Op::Put("key", "new")}};
+  for (int i = 0; i < 60; ++i) {
+    const std::string own = "own" + std::to_string(i);
+    txn.then.push_back(Op::Nested({{Condition::ValueIs(i % 2 == 0 ? "key" : own, "old")},
+                                   {Op::Put(own, "then"), Op::Read(KeyRange::Key("key"))},
+                                   {Op::Put(own, "otherwise")}}));
+  }
+  relay_.DropNextReply("own");
+  const TxnResult result = Must(client_.Commit(txn));
+  EXPECT_EQ(relay_.stats().replies_dropped, 1);
+  EXPECT_TRUE(result.results.at(59).succeeded && !result.results.at(60).succeeded);
+  EXPECT_THAT(Pairs(result.results.at(1).results.at(1).kvs), ElementsAre("key=new"));
+  EXPECT_EQ(ValueOf(direct_, "own59"), "otherwise");
+  EXPECT_EQ(Version("key"), 2);
+}
+
+TEST_F(ExactlyOnce, APutThatKeepsPartOfAKeyAppliesOnceAndIsNotTakenForAStaleReceipt) {
+  const LeaseId lease = Must(direct_.GrantLease(600s)).id;
+  Op keep = Op::Put("key", "", lease);
+  keep.ignore_value = true;
+  const Txn txn{{Condition::Absent("key")}, {}, {keep, Op::Read(KeyRange::Key("key"))}};
+  relay_.DropNextReply("key");
+  const std::vector<KeyValue> rebuilt = Must(client_.Commit(txn)).results.at(1).kvs;
+  EXPECT_EQ(rebuilt, Must(direct_.List(KeyRange::Key("key"))).kvs);
+  OutputOf(cluster_.Etcdctl({"del", "--prefix", kReceipts}));
+  Must(client_.Commit(txn));
+  relay_.HoldNextRequest("key");
+  Must(client_.Put("key", "new", {.ignore_lease = true}));
+  EXPECT_EQ(relay_.ReleaseHeld(), 1);
+  EXPECT_EQ(Version("key"), 4);
+
+  relay_.DropNextReply("absent");
+  const absl::Status refusal = client_.Put("absent", "", {.ignore_value = true}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(refusal) && !IsOutcomeUnknown(refusal)) << refusal;
+}
+
+TEST_F(ExactlyOnce, AnUpdateAppliesOnceEvenUnderAPolicyOfAtLeastOnce) {
+  const auto append = [](Updater& keys) {
+    keys.Put("key", Must(keys.Get("key")).value() + "+added");
+    return absl::OkStatus();
+  };
+  relay_.DropNextReply("+added");
+  EXPECT_EQ(Must(client_.WithRetry({.delivery = Delivery::kAtLeastOnce}).Update(append)).conflicts,
+            0);
+  EXPECT_EQ(relay_.stats().replies_dropped, 1);
+  EXPECT_EQ(ValueOf(direct_, "key"), "old+added");
+}
+
+// Its receipt is gone, and so is the history that could have told.
+TEST_F(ExactlyOnce, ALockOnASessionLeavesNoKeyWhenItsWriteCannotBeSettled) {
+  const Session session = Must(Session::Create(client_, {.ttl = 600s}));
+  const Lock lock = Must(Lock::Create(client_, "lock"));
+  const auto acquire = [&] { return lock.Acquire({.session = &session}); };
+  const Hold hold = Must(Interrupted(true, acquire, [&] {
+    ExpireReceipts();
+    CompactAll();
+  }));
+  EXPECT_THAT(KeysOnServer(cluster_, "lock/"), ElementsAre(hold.key()));
 }
 
 TEST_F(ExactlyOnce, ARequestThatLandsLateChangesNothing) {

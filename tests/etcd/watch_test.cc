@@ -52,7 +52,11 @@ TEST_F(Watch, ABacklogOfSeveralBatchesSurvivesBreaksInTheMiddle) {
 
 TEST_F(Watch, FragmentsAreJoinedIntoWholeRevisions) {
   // Each transaction is 900 kB, so etcd's cut at 2 MB falls inside one.
-  const Revision start = Put("start", "");
+  Watcher watcher = client_.Watch(KeyRange::Prefix("f/"));
+  NextUpdate(watcher);
+  const Revision start = Put("f/large", std::string(180'000, 'x'));  // It now asks for fragments.
+  NextUpdate(watcher);
+  Disconnect();
   for (int round = 0; round < 8; ++round) {
     Txn txn;
     for (const char* key : {"f/a", "f/b", "f/c", "f/d", "f/e"}) {
@@ -60,7 +64,7 @@ TEST_F(Watch, FragmentsAreJoinedIntoWholeRevisions) {
     }
     Must(direct_.Commit(txn, {.delivery = Delivery::kAtMostOnce}));
   }
-  Watcher watcher = client_.Watch(KeyRange::Prefix("f/"), {.after = start});
+  relay_.Heal();
   int updates = 0;
   for (Revision at = start; at < start + 8; ++updates) {
     const WatchUpdate update = NextUpdate(watcher);
@@ -85,6 +89,33 @@ TEST_F(Watch, CompactionGivesANewSnapshotOrAnError) {
   EXPECT_TRUE(IsCompacted(events.Next({.timeout = kPatience}).status()));
   Put("w/next", "3");
   EXPECT_THAT(NextEvents(snapshots, 1), ElementsAre("w/next=3"));
+}
+
+TEST_F(Watch, ProgressLetsAnIdleWatchResumePastACompaction) {
+  Watcher watcher = client_.Watch(KeyRange::Key("k"), {.after = Put("start", "")});
+  for (int round = 0; round < 2; ++round) {
+    Put("other", "");
+    const Revision newest = Put("other", "");
+    // The second time, where it stood is compacted before it asks.
+    ASSERT_EQ(direct_.Compact(round == 0 ? 1 : newest), absl::OkStatus());
+    watcher.RequestProgress();
+    EXPECT_EQ(NextUpdate(watcher).revision, newest);
+  }
+  Disconnect();
+  Put("k", "v");
+  relay_.Heal();
+  EXPECT_THAT(NextEvents(watcher, 1), ElementsAre("k=v"));
+}
+
+TEST_F(Watch, APreviousValueThatWasCompactedIsNotLeftOutSilently) {
+  const Revision start = Put("k", "1");
+  ASSERT_EQ(direct_.Compact(Put("other", "")), absl::OkStatus());
+  const Revision second = Put("k", "2");
+  Watcher kept = client_.Watch(KeyRange::Key("k"), {.after = second - 1, .previous = true});
+  EXPECT_EQ(NextUpdate(kept).events.at(0).previous.value().mod_revision, start);
+  ASSERT_EQ(direct_.Compact(second), absl::OkStatus());
+  Watcher lost = client_.Watch(KeyRange::Key("k"), {.after = second - 1, .previous = true});
+  EXPECT_TRUE(IsCompacted(lost.Next({.timeout = kPatience}).status()));
 }
 
 TEST_F(Watch, ACompactedWatchIsNotLeftOnTheServer) {

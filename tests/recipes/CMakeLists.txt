@@ -10,4 +10,5 @@ muster_test(recipes PROGRAMS muster_cli ${example_programs} SOURCES
   lock_test.cc
   parameter_servers_test.cc
   registry_test.cc
-  services_command_test.cc)
+  services_command_test.cc
+  session_lock_test.cc)

@@ -1,40 +1,44 @@
+#include <utility>
+
 #include "base/text.h"
 #include "cli/command.h"
 
 namespace muster::cli {
 namespace {
 
-KeyRange RangeOf(const Arguments& arguments) {
-  const std::string key = arguments.Text("KEY");
-  return arguments.Flag("prefix") ? KeyRange::Prefix(key) : KeyRange::Key(key);
+constexpr std::size_t kPrintBytes = std::size_t{64} << 10;
+
+std::string AsJson(const KeyValue& kv) {
+  Json item = Json::Object();
+  item.Set("key", kv.key).Set("value", kv.value).Set("revision", kv.mod_revision);
+  std::string line =
+      item.Set("create_revision", kv.create_revision).Set("version", kv.version).Line();
+  line.pop_back();
+  return line;
 }
 
-std::string AsJson(const std::vector<KeyValue>& kvs) {
-  Json list = Json::Array();
-  for (const KeyValue& kv : kvs) {
-    Json item = Json::Object();
-    item.Set("key", kv.key).Set("value", kv.value).Set("revision", kv.mod_revision);
-    item.Set("create_revision", kv.create_revision).Set("version", kv.version);
-    list.Append(std::move(item));
-  }
-  return list.Line();
-}
-
-std::string AsLines(const std::vector<KeyValue>& kvs) {
-  std::string lines;
-  for (const KeyValue& kv : kvs) lines.append(kv.value).append("\n");
-  return lines;
-}
-
+// It prints as it reads, so that a prefix of any size fits in memory.
 absl::StatusOr<int> Get(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   const auto store = invocation.OpenStore();
   if (!store.ok()) return store.status();
-  const auto list = store->List(RangeOf(arguments), {.call = invocation.call()});
-  if (!list.ok()) return list.status();
-  auto printed = Print(arguments.Flag("json") ? AsJson(list->kvs) : AsLines(list->kvs));
-  if (!printed.ok() || arguments.Flag("prefix") || !list->kvs.empty()) return printed;
-  Tell("there is no key " + core::Quote(arguments.Text("KEY")));
+  const std::string key = arguments.Text("KEY");
+  const bool prefix = arguments.Flag("prefix"), json = arguments.Flag("json");
+  std::string text = json ? "[" : "";
+  bool found = false;
+  absl::StatusOr<int> printed = kExitDone;
+  const auto print = [&](const KeyValue& kv) {
+    if (std::exchange(found, true) && json) text += ',';
+    json ? text.append(AsJson(kv)) : text.append(kv.value).append("\n");
+    if (text.size() >= kPrintBytes) printed = Print(std::exchange(text, {}));
+    return printed.ok();
+  };
+  const auto scanned = store->Scan(prefix ? KeyRange::Prefix(key) : KeyRange::Key(key), print,
+                                   {.call = invocation.call()});
+  if (!scanned.ok()) return scanned.status();
+  if (printed.ok()) printed = Print(json ? text + "]\n" : text);
+  if (!printed.ok() || prefix || found) return printed;
+  Tell("there is no key " + core::Quote(key));
   return kExitNo;
 }
 
