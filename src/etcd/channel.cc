@@ -245,48 +245,37 @@ core::Pending Channel::Call(Method method, const Message& request, const Metadat
   Attach(metadata, call->context);
   const auto send = [&](auto& stub, auto prepare) {
     Send(impl_->queue, stub, prepare, request, call);
+    return core::Pending([call, expected = impl_->queue.Expect()] {
+      if (std::exchange(call->done, nullptr)) call->context.TryCancel();
+    });
   };
   switch (method) {
     case Method::kRange:
-      send(impl_->kv, &stubs::KV::Stub::PrepareAsyncRange);
-      break;
+      return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncRange);
     case Method::kPut:
-      send(impl_->kv, &stubs::KV::Stub::PrepareAsyncPut);
-      break;
+      return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncPut);
     case Method::kDeleteRange:
-      send(impl_->kv, &stubs::KV::Stub::PrepareAsyncDeleteRange);
-      break;
+      return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncDeleteRange);
     case Method::kTxn:
-      send(impl_->kv, &stubs::KV::Stub::PrepareAsyncTxn);
-      break;
+      return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncTxn);
     case Method::kCompact:
-      send(impl_->kv, &stubs::KV::Stub::PrepareAsyncCompact);
-      break;
+      return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncCompact);
     case Method::kLeaseGrant:
-      send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseGrant);
-      break;
+      return send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseGrant);
     case Method::kLeaseRevoke:
-      send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseRevoke);
-      break;
+      return send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseRevoke);
     case Method::kLeaseTimeToLive:
-      send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseTimeToLive);
-      break;
+      return send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseTimeToLive);
     case Method::kLeaseLeases:
-      send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseLeases);
-      break;
+      return send(impl_->lease, &stubs::Lease::Stub::PrepareAsyncLeaseLeases);
     case Method::kMemberList:
-      send(impl_->cluster, &stubs::Cluster::Stub::PrepareAsyncMemberList);
-      break;
+      return send(impl_->cluster, &stubs::Cluster::Stub::PrepareAsyncMemberList);
     case Method::kStatus:
-      send(impl_->maintenance, &stubs::Maintenance::Stub::PrepareAsyncStatus);
-      break;
+      return send(impl_->maintenance, &stubs::Maintenance::Stub::PrepareAsyncStatus);
     case Method::kAuthenticate:
-      send(impl_->auth, &stubs::Auth::Stub::PrepareAsyncAuthenticate);
-      break;
+      return send(impl_->auth, &stubs::Auth::Stub::PrepareAsyncAuthenticate);
   }
-  return core::Pending([call, expected = impl_->queue.Expect()] {
-    if (std::exchange(call->done, nullptr)) call->context.TryCancel();
-  });
+  return {};
 }
 
 std::unique_ptr<Stream> Channel::Open(StreamMethod method, const Metadata& metadata,

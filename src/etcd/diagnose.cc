@@ -1,26 +1,23 @@
 #include "etcd/diagnose.h"
 
-#include <arpa/inet.h>
 #include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <future>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/fd.h"
 #include "base/text.h"
 #include "base/worker.h"
 #include "io/host_port.h"
@@ -31,8 +28,8 @@ namespace {
 constexpr Duration kStepLimit{1'000};
 constexpr int kSliceMillis = 10;
 
-// gRPC's own words, where they are enough. They are used for the message only.
-std::optional<absl::Status> PlainCause(const absl::Status& failure) {
+// gRPC's own words, for the message only. OK where they are not enough.
+absl::Status PlainCause(const absl::Status& failure) {
   constexpr std::array<std::pair<const char*, const char*>, 6> kCauses = {{
       {"Connection refused", "connection refused"},
       {"Cannot assign requested address", "the network is unreachable"},
@@ -44,34 +41,36 @@ std::optional<absl::Status> PlainCause(const absl::Status& failure) {
   for (const auto& [text, cause] : kCauses) {
     if (absl::StrContains(failure.message(), text)) return absl::UnavailableError(cause);
   }
-  return std::nullopt;
+  return absl::OkStatus();
 }
+
+// What is examined, on a thread of its own.
+struct Examination {
+  Endpoint endpoint{};
+  std::string address{};
+  TlsMaterial tls{};
+  StatusDone done{};
+  std::atomic<bool> abandoned{false};
+};
 
 // A connection of the diagnosis's own, whose waits end at a deadline or when it is abandoned.
 class Socket {
  public:
-  Socket(const Endpoint& endpoint, const std::atomic<bool>& abandoned) : abandoned_(abandoned) {
-    if (endpoint.host.empty()) {
+  explicit Socket(const Examination& of) : abandoned_(of.abandoned) {
+    if (of.endpoint.host.empty()) {
       sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-      endpoint.path.copy(address.sun_path, sizeof address.sun_path - 1);
+      of.endpoint.path.copy(address.sun_path, sizeof address.sun_path - 1);
       Connect(reinterpret_cast<const sockaddr*>(&address), sizeof address);
-      return;
+    } else if (const auto to = core::LookUp({of.address, of.endpoint.port}, AI_NUMERICHOST);
+               to.ok()) {
+      Connect((*to)->ai_addr, (*to)->ai_addrlen);
     }
-    const Addresses found = Resolve(endpoint);
-    for (const addrinfo* next = found.get(); next != nullptr && fd_ < 0; next = next->ai_next) {
-      Connect(next->ai_addr, next->ai_addrlen);
-    }
-  }
-  Socket(const Socket&) = delete;
-  Socket& operator=(const Socket&) = delete;
-  ~Socket() {
-    if (fd_ >= 0) close(fd_);
   }
 
-  int fd() const { return fd_; }
+  int fd() const { return fd_.get(); }
 
   bool Wait(std::int16_t events) const {
-    pollfd wanted{.fd = fd_, .events = events, .revents = 0};
+    pollfd wanted{.fd = fd(), .events = events, .revents = 0};
     while (!abandoned_ && std::chrono::steady_clock::now() < deadline_) {
       if (poll(&wanted, 1, kSliceMillis) > 0) return true;
     }
@@ -79,37 +78,19 @@ class Socket {
   }
 
  private:
-  using Addresses = std::shared_ptr<addrinfo>;
-
-  // A loop may be waiting for this thread to end, and getaddrinfo cannot be interrupted.
-  Addresses Resolve(const Endpoint& endpoint) const {
-    std::promise<Addresses> promise;
-    std::future<Addresses> answer = promise.get_future();
-    const core::Pending lookup = core::RunAside<Addresses>(
-        "muster-resolve",
-        [where = core::HostPort{endpoint.host, endpoint.port}] { return core::LookUp(where); },
-        [promise = std::move(promise)](const absl::StatusOr<Addresses>& found) mutable {
-          promise.set_value(found.value_or(nullptr));
-        });
-    while (!abandoned_ && std::chrono::steady_clock::now() < deadline_) {
-      if (answer.wait_for(Duration(kSliceMillis)) == std::future_status::ready) return answer.get();
-    }
-    return nullptr;
-  }
-
   void Connect(const sockaddr* address, socklen_t size) {
-    fd_ = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd_ < 0 || connect(fd_, address, size) == 0) return;
+    fd_ = core::Fd(socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!fd_ || connect(fd(), address, size) == 0) return;
     int error = errno;
     socklen_t length = sizeof error;
     if (error == EINPROGRESS && Wait(POLLOUT))
-      getsockopt(fd_, SOL_SOCKET, SO_ERROR, &error, &length);
-    if (error != 0) close(std::exchange(fd_, -1));
+      getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &length);
+    if (error != 0) fd_ = {};
   }
 
   const std::atomic<bool>& abandoned_;
   const core::TimePoint deadline_ = std::chrono::steady_clock::now() + kStepLimit;
-  int fd_ = -1;
+  core::Fd fd_;
 };
 
 // Repeats an OpenSSL call until it has an answer.
@@ -144,17 +125,18 @@ absl::Status Distrust(std::int64_t verdict, const std::string& name) {
       dated ? "" : ": it is not signed by the CA in use; check --cacert or TlsOptions::ca_file"));
 }
 
-// Nothing if the server does not speak TLS, and OK if a connection works.
-std::optional<absl::Status> TryTls(const Endpoint& endpoint, const TlsMaterial& tls,
-                                   const std::atomic<bool>& abandoned) {
-  const Socket socket(endpoint, abandoned);
-  if (socket.fd() < 0) return std::nullopt;
+// OK unless it finds a setting that is wrong.
+absl::Status TryTls(const Examination& of) {
+  const Endpoint& endpoint = of.endpoint;
+  const TlsMaterial& tls = of.tls;
+  const Socket socket(of);
+  if (socket.fd() < 0) return absl::OkStatus();
   const absl::Cleanup clear_errors = [] { ERR_clear_error(); };
   std::shared_ptr<SSL_CTX> context = tls.context;
   if (!context) context.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   const std::unique_ptr<SSL, decltype(&SSL_free)> owned(SSL_new(context.get()), SSL_free);
   SSL* ssl = owned.get();
-  if (ssl == nullptr) return std::nullopt;
+  if (ssl == nullptr) return absl::OkStatus();
 
   std::string name = tls.server_name.empty() ? endpoint.host : tls.server_name;
   if (name.empty()) name = "localhost";
@@ -174,7 +156,7 @@ std::optional<absl::Status> TryTls(const Endpoint& endpoint, const TlsMaterial& 
   if (shaken && endpoint.tls) Drive(ssl, socket, [&] { return SSL_read(ssl, &byte, 1); });
   const std::int64_t verdict = SSL_get_verify_result(ssl);
   const bool refused = ClientCertificateRefused();
-  if (!shaken && verdict == X509_V_OK && !refused) return std::nullopt;
+  if (!shaken && verdict == X509_V_OK && !refused) return absl::OkStatus();
   if (!endpoint.tls) {
     return absl::FailedPreconditionError(
         "the server expects TLS and was sent plain text; use https:// or give its CA (--cacert)");
@@ -187,8 +169,8 @@ std::optional<absl::Status> TryTls(const Endpoint& endpoint, const TlsMaterial& 
 }
 
 // The start of the server's answer to plain HTTP, if it gives one.
-std::string TryHttp(const Endpoint& endpoint, const std::atomic<bool>& abandoned) {
-  const Socket socket(endpoint, abandoned);
+std::string TryHttp(const Examination& of) {
+  const Socket socket(of);
   constexpr std::string_view kRequest = "GET /healthy HTTP/1.0\r\n\r\n";
   if (socket.fd() < 0 || send(socket.fd(), kRequest.data(), kRequest.size(), MSG_NOSIGNAL) < 0 ||
       !socket.Wait(POLLIN)) {
@@ -199,49 +181,43 @@ std::string TryHttp(const Endpoint& endpoint, const std::atomic<bool>& abandoned
   return {buffer.data(), got > 0 ? static_cast<std::size_t>(got) : 0};
 }
 
-absl::Status Examine(const Endpoint& endpoint, const TlsMaterial& tls,
-                     const std::atomic<bool>& abandoned) {
-  absl::Status broken = absl::UnavailableError("the connection failed or was closed");
-  const std::string answer = TryHttp(endpoint, abandoned);
+absl::Status Examine(const Examination& of) {
+  const std::string answer = TryHttp(of);
   if (absl::StrContains(answer, "\r\nServer: muster")) {
     return absl::FailedPreconditionError("this is muster's embedded master, not etcd; use http://" +
-                                         endpoint.Name());
+                                         of.endpoint.Name());
   }
   // A TLS server may answer plain text with a 400 in plain text.
   if (!answer.starts_with("HTTP/1.") || absl::StrContains(answer, " 400 ")) {
-    const std::optional<absl::Status> verdict = TryTls(endpoint, tls, abandoned);
-    return verdict && !verdict->ok() ? *verdict : broken;
+    const absl::Status verdict = TryTls(of);
+    return verdict.ok() ? absl::UnavailableError("the connection failed or was closed") : verdict;
   }
-  if (!endpoint.tls) return absl::UnavailableError("it answers HTTP but not gRPC; is it etcd?");
+  if (!of.endpoint.tls) return absl::UnavailableError("it answers HTTP but not gRPC; is it etcd?");
   return absl::FailedPreconditionError(
       "the server speaks plain text and was sent TLS; use http:// or drop the TLS settings");
 }
 
-struct Examination {
-  std::atomic<bool> abandoned{false};
-  StatusDone done;
-};
-
 }  // namespace
 
-core::Pending Diagnose(core::Loop& loop, const Endpoint& endpoint, const TlsMaterial& tls,
-                       const absl::Status& failure, StatusDone done) {
-  if (std::optional<absl::Status> cause = PlainCause(failure)) {
-    return loop.Soon(
-        [done = std::move(done), cause = *std::move(cause)]() mutable { std::move(done)(cause); });
-  }
+core::Pending Diagnose(core::Loop& loop, const Member& member, const absl::Status& failure,
+                       StatusDone done) {
   const auto examination = std::make_shared<Examination>();
+  examination->endpoint = member.endpoint;
+  examination->address = member.address.value_or("");
+  examination->tls = *member.tls;
   examination->done = std::move(done);
   std::thread thread;
-  const absl::Status started =
-      core::StartThread(thread, "muster-diagnose", [&loop, endpoint, tls, examination] {
-        loop.Post([examination, verdict = Examine(endpoint, tls, examination->abandoned)] {
-          if (!examination->abandoned) std::move(examination->done)(verdict);
-        });
+  absl::Status cause = PlainCause(failure);
+  if (cause.ok()) {
+    cause = core::StartThread(thread, "muster-diagnose", [&loop, examination] {
+      loop.Post([examination, verdict = Examine(*examination)] {
+        if (!examination->abandoned) std::move(examination->done)(verdict);
       });
-  if (!started.ok()) {
-    return loop.Soon([examination, cause = absl::UnavailableError(started.message())] {
-      std::move(examination->done)(cause);
+    });
+  }
+  if (!cause.ok()) {
+    return loop.Soon([examination, cause] {
+      std::move(examination->done)(absl::UnavailableError(cause.message()));
     });
   }
   return core::Pending([examination, thread = std::move(thread)]() mutable {

@@ -3,15 +3,14 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "etcd/endpoints.h"
-#include "etcd/tls.h"
+#include "etcd/members.h"
 #include "io/loop.h"
 
 namespace muster::etcd {
 
 // `failure` is gRPC's error for a call on the failed channel. The answer is Unavailable if trying
 // again may help, and otherwise says which setting is wrong. It takes two seconds at most.
-core::Pending Diagnose(core::Loop& loop, const Endpoint& endpoint, const TlsMaterial& tls,
-                       const absl::Status& failure, StatusDone done);
+core::Pending Diagnose(core::Loop& loop, const Member& member, const absl::Status& failure,
+                       StatusDone done);
 
 }  // namespace muster::etcd

@@ -94,7 +94,7 @@ std::string Endpoint::Name() const {
 
 std::string Endpoint::Target() const {
   if (host.empty()) return Name();
-  if (!core::IsIpv6(host)) return (core::IsIpv4(host) ? "ipv4:" : "dns:///") + Name();
+  if (!core::IsIpv6(host)) return "ipv4:" + Name();
   return absl::StrCat("ipv6:[", core::PercentEncode(host, ":"), "]:", port);
 }
 

@@ -15,7 +15,7 @@ struct Endpoint {
   bool tls = false;
 
   std::string Name() const;    // For people.
-  std::string Target() const;  // For gRPC.
+  std::string Target() const;  // For gRPC, once `host` is an address.
 
   friend bool operator==(const Endpoint&, const Endpoint&) = default;
 };

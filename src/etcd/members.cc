@@ -18,11 +18,15 @@ std::string WithClusterId(const Member& member) {
 
 }  // namespace
 
-void Member::HangUp() {
+void Member::ForgetProbe() {
   probe.Cancel();
   probe_limit.Cancel();
   reading_since.reset();
   probe_took.reset();
+}
+
+void Member::HangUp() {
+  ForgetProbe();
   channel.reset();
   leaderless = asked = identified = false;
   problem = absl::OkStatus();

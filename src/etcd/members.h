@@ -51,6 +51,7 @@ struct Member {
   bool Is(Channel::State state) const { return channel && channel->state() == state; }
   bool ready() const { return Is(Channel::State::kReady); }
   bool usable() const { return ready() && identified && !leaderless; }
+  void ForgetProbe();
   void HangUp();
 };
 

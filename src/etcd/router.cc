@@ -425,9 +425,9 @@ void Router::Probe(Member& member) {
 void Router::Probed(Member& member, const absl::StatusOr<Message*>& reply) {
   if (!reply.ok() && Classify(reply.status()) == Fault::kUnknown) {
     if (member.ready()) return EndProbe(member, member.problem);
-    member.probe =
-        Diagnose(loop_, member.endpoint, tls(), reply.status(),
-                 [this, &member](absl::Status cause) { EndProbe(member, std::move(cause)); });
+    member.probe = Diagnose(loop_, member, reply.status(), [this, &member](absl::Status cause) {
+      EndProbe(member, std::move(cause));
+    });
     return;
   }
   // Any other refusal, such as for want of a login, is still an answer from a member with a leader.
@@ -500,10 +500,7 @@ void Router::DropWhatTheOldLeaderTook(const Member& member) {
 
 void Router::EndProbe(Member& member, absl::Status problem) {
   member.problem = std::move(problem);
-  member.probe.Cancel();
-  member.probe_limit.Cancel();
-  member.reading_since.reset();
-  member.probe_took.reset();
+  member.ForgetProbe();
   member.probe_ended = loop_.Now();
   ReviewAt(loop_.Now());
 }
