@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace muster::etcd {
 namespace {
@@ -17,6 +22,10 @@ std::string WithClusterId(const Member& member) {
 }
 
 }  // namespace
+
+absl::Status Silent(Duration silence) {
+  return absl::UnavailableError("no answer for " + core::FormatDuration(silence));
+}
 
 void Member::ForgetProbe() {
   probe.Cancel();
@@ -117,6 +126,32 @@ bool Members::ReplacedBy(core::Epoch id) const {
     changed += member.cluster == id ? 1 : 0;
   }
   return alone() || known == 0 || 2 * changed > known;
+}
+
+core::Failure Members::WhyUnusable(bool ever_connected) const {
+  std::map<std::string, std::set<std::string>> names_by_cause;
+  std::set<std::string> names, misconfigured;
+  absl::StatusCode code = absl::StatusCode::kUnavailable;
+  for (const Member& member : members_) {
+    if (!member.primary()) continue;
+    const std::string cause = core::MessageOf(member.problem);
+    names_by_cause[cause.empty() ? "no answer yet" : cause].insert(member.name);
+    names.insert(member.name);
+    if (member.problem.ok() || absl::IsUnavailable(member.problem)) continue;
+    misconfigured.insert(member.name);
+    code = member.problem.code();
+  }
+  // Settings that once worked are not to blame, so then even a bad certificate is waited out.
+  const bool hopeless = !ever_connected && 2 * misconfigured.size() > names.size();
+  std::vector<std::string> causes;
+  causes.reserve(names_by_cause.size());
+  for (const auto& [cause, affected] : names_by_cause) {
+    causes.push_back(absl::StrCat(absl::StrJoin(affected, ", "), ": ", cause));
+  }
+  return {.status = {hopeless ? code : absl::StatusCode::kUnavailable,
+                     absl::StrCat("cannot use etcd at ", absl::StrJoin(causes, "; "))},
+          .retry = hopeless ? core::Failure::Retry::kNever : core::Failure::Retry::kAfterPause,
+          .endpoint = absl::StrJoin(names, ", ")};
 }
 
 }  // namespace muster::etcd

@@ -18,6 +18,9 @@
 
 namespace muster::etcd {
 
+// The problem of a member that has not answered for so long.
+absl::Status Silent(Duration silence);
+
 // One address of an endpoint, and a connection to it.
 struct Member {
   Endpoint endpoint{};
@@ -79,6 +82,8 @@ class Members {
   absl::Status CheckOneCluster() const;
   // Whether the cluster in use has given way to the one with this id, as after a restore.
   bool ReplacedBy(core::Epoch id) const;
+  // Names each one's problem, and says whether waiting may help.
+  core::Failure WhyUnusable(bool ever_connected) const;
 
  private:
   Member& Insert();
