@@ -80,7 +80,7 @@ TEST(Environment, FillsOnlyWhatIsEmpty) {
   setenv("ETCDCTL_PASSWORD", "other", 1);
   options = Must(EtcdOptionsFromEnvironment({.endpoints = {"c"}}));
   EXPECT_THAT(options.endpoints, ElementsAre("c"));
-  EXPECT_EQ(options.user + " " + options.password, "me:pass:word other");
+  EXPECT_EQ(options.user + " " + options.password, "me other");
 
   setenv("ETCDCTL_INSECURE_SKIP_TLS_VERIFY", "true", 1);
   EXPECT_THAT(ErrorOf(EtcdOptionsFromEnvironment()), HasSubstr("SKIP_TLS_VERIFY"));
