@@ -106,6 +106,7 @@ class Listing final : public RetryLoop {
     Succeeded(done_, std::move(result_));
   }
 
+  std::string Operation() const override { return name_; }
   std::string Name() const override { return absl::StrCat(name_, " ", Describe(request_.range)); }
   void GiveUp(absl::Status status) override { std::exchange(done_, nullptr)(std::move(status)); }
 
@@ -183,6 +184,7 @@ class Committing final : public RetryLoop {
     std::exchange(done_, nullptr)(std::move(status));
   }
 
+  std::string Operation() const override { return name_; }
   std::string Name() const override { return absl::StrCat(name_, " ", Describe(subject_)); }
   bool InDoubt() const override { return write_ && write_->in_doubt(); }
 

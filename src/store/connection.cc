@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "muster/counters.h"
 #include "store/await.h"
 
 namespace muster::core {
@@ -54,7 +55,10 @@ std::shared_ptr<Connection> Connection::Create(std::shared_ptr<Loop> loop,
 }
 
 Connection::Connection(std::shared_ptr<Loop> loop, std::unique_ptr<Backend> backend)
-    : pid_(getpid()), loop_(std::move(loop)), backend_(std::move(backend)) {}
+    : pid_(getpid()),
+      loop_(std::move(loop)),
+      counters_(std::make_unique<Counters>()),
+      backend_(std::move(backend)) {}
 
 Connection::~Connection() {
   loop_->Run([this] { EndCalls(); });
@@ -123,6 +127,9 @@ Pending Connection::OnStateChange(absl::AnyInvocable<void(const ConnectionState&
 }
 
 void Connection::StateChanged() {
+  const bool connected = state().phase == ConnectionState::Phase::kConnected;
+  if (connected && connected_ == false) ++counters_->reconnections;
+  if (connected || connected_) connected_ = connected;
   if (announcement_) return;
   announcement_ = loop_->Soon([this] {
     announcement_.Cancel();

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
@@ -17,6 +18,10 @@
 #include "muster/store.h"
 #include "store/backend.h"
 #include "store/kept_leases.h"
+
+namespace muster {
+struct Counters;
+}  // namespace muster
 
 namespace muster::core {
 
@@ -46,6 +51,7 @@ class Connection {
   absl::Status WhyClosed() const;
   ConnectionState state() const;
   LogThrottle& retry_log() { return retry_log_; }
+  Counters& counters() { return *counters_; }
   KeptLeases& kept_leases() { return kept_leases_; }
 
   // Runs `task` when the connection closes, or soon if it already has.
@@ -67,9 +73,11 @@ class Connection {
   Worker callbacks_{"muster-callback", [this] { OnNoThread(); }};
   Worker notifier_{"muster-notify", [this] { OnNoThread(); }};
   std::shared_ptr<Loop> loop_;
+  const std::unique_ptr<Counters> counters_;
   std::unique_ptr<Backend> backend_;
   bool closed_ = false;
   bool tidied_ = false;
+  std::optional<bool> connected_;  // Unset until it first was.
   Listeners<> close_listeners_;
   Listeners<const ConnectionState&> state_listeners_;
   ConnectionState announced_;

@@ -197,28 +197,17 @@ Pending Client::Refresh(LeaseId id, const CallOptions& call, Done<GrantedLease> 
 }
 
 Pending Client::Revoke(LeaseId id, const CallOptions& call, Done<Nothing> done) const {
-  // A revoke that was sent is a write like any other, so its failure has to say so.
-  const auto sent = std::make_shared<bool>(false);
   return Repeat<Nothing>(
       *this, call, "Revoke of " + Describe(id),
-      [connection = connection_, id, sent](const Attempt& attempt, bool maybe_applied,
-                                           Reply<Nothing> reply) {
-        *sent = true;
+      [connection = connection_, id](const Attempt& attempt, bool, Reply<Nothing> reply) {
         return connection->backend().Revoke(
-            id, attempt,
-            [sent, maybe_applied, reply = std::move(reply)](Outcome<Nothing> outcome) mutable {
+            id, attempt, [reply = std::move(reply)](Outcome<Nothing> outcome) mutable {
               const auto* failure = std::get_if<Failure>(&outcome);
-              if (failure != nullptr) *sent = maybe_applied || failure->maybe_applied;
               if (failure != nullptr && IsLeaseLost(failure->status)) outcome = Nothing{};
               std::move(reply)(std::move(outcome));
             });
       },
-      [sent, done = TellingKeeper(*connection_, id, std::move(done))](
-          absl::StatusOr<Nothing> result) mutable {
-        if (!result.ok() && *sent) result = MarkOutcomeUnknown(result.status());
-        std::move(done)(std::move(result));
-      },
-      CheckLease(id));
+      TellingKeeper(*connection_, id, std::move(done)), CheckLease(id), Effect::kWrite);
 }
 
 void Client::RevokeInBackground(LeaseId id, const CallOptions& call) const {

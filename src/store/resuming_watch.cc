@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "muster/counters.h"
 #include "store/connection.h"
 #include "store/keys.h"
 #include "store/retry.h"
@@ -248,6 +249,7 @@ void ResumingWatch::OnEnded(Failure failure) {
   if (failure.retry == Failure::Retry::kNever) return Fail(why);
 
   broken_ = true;
+  if (created_at_ != TimePoint::max()) ++client_.connection().counters().watch_resumptions;
   Loop& loop = client_.loop();
   if (Later(created_at_, kSteadyStream) <= loop.Now()) failures_ = 0;
   Drop();

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "muster/counters.h"
 #include "store/await.h"
 #include "store/connection.h"
 
@@ -82,7 +83,16 @@ Pending RetryLoop::Run(std::unique_ptr<RetryLoop> call, absl::Status check) {
 
 Backend& RetryLoop::backend() const { return connection_.backend(); }
 
+std::string RetryLoop::Operation() const {
+  const std::string name = Name();
+  return name.substr(0, name.find(' '));
+}
+
+void RetryLoop::CountTime() { counters_->latency.Add(connection_.loop().Now() - started_); }
+
 void RetryLoop::Start(absl::Status check) {
+  counters_ = &connection_.counters().operations[Operation()];
+  ++counters_->calls;
   check.Update(CheckPolicy(policy_));
   if (connection_.closed()) check.Update(ClosedError());
   if (limits_.stop.stop_requested()) check.Update(StoppedError());
@@ -100,6 +110,7 @@ void RetryLoop::Start(absl::Status check) {
 
 void RetryLoop::NextAttempt() {
   ++attempts_;
+  ++counters_->attempts;
   paused_ = false;
   step_ = Try(attempt());
 }
@@ -153,6 +164,9 @@ void RetryLoop::Interrupted(const absl::Status& why) {
 void RetryLoop::End(const absl::Status& status) {
   const bool in_doubt = InDoubt();
   Halt();
+  CountTime();
+  ++counters_->failures;
+  counters_->unknown_outcomes += in_doubt ? 1 : 0;
   if (IsStoreReset(status)) connection_.kept_leases().RefreshAll();
   absl::Status last = WithMessage(status, absl::StrCat(Name(), in_doubt ? ": outcome unknown" : "",
                                                        ": ", status.message(), History()));

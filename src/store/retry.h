@@ -14,6 +14,10 @@
 #include "store/backend.h"
 #include "store/client.h"
 
+namespace muster {
+struct OperationCounters;
+}  // namespace muster
+
 namespace muster::core {
 
 absl::Status CheckPolicy(const RetryPolicy& policy);
@@ -42,6 +46,8 @@ class RetryLoop {
   virtual Pending Try(const Attempt& attempt) = 0;
   // The call and its key, such as `Put "a"`. Asked only when something went wrong.
   virtual std::string Name() const = 0;
+  // What it is counted under. By default the first word of Name(), which is slow.
+  virtual std::string Operation() const;
   // Reports the last error. It may destroy this.
   virtual void GiveUp(absl::Status status) = 0;
   virtual bool InDoubt() const { return false; }
@@ -51,6 +57,7 @@ class RetryLoop {
   template <class T>
   void Succeeded(Done<T>& done, T result) {
     Halt();
+    CountTime();
     std::exchange(done, nullptr)(std::move(result));
   }
 
@@ -68,6 +75,7 @@ class RetryLoop {
  private:
   void Start(absl::Status check);
   void NextAttempt();
+  void CountTime();
   Duration PauseAfter(const Failure& failure);
   void Interrupted(const absl::Status& why);
   void End(const absl::Status& status);
@@ -79,6 +87,7 @@ class RetryLoop {
   CallOptions limits_;
   TimePoint started_;
   Crowd crowd_;
+  OperationCounters* counters_ = nullptr;
   int attempts_ = 0;
   int drops_ = 0;
   int pauses_ = 0;
@@ -91,30 +100,39 @@ class RetryLoop {
   Pending step_;
 };
 
+// The failure of a write says so if it may have applied.
+enum class Effect { kNone, kWrite };
+
 // Retries a request that is safe to repeat. `send(attempt, maybe_applied, reply)` makes an attempt.
 template <class T>
 Pending Repeat(const Client& client, const CallOptions& call, std::string name,
                absl::AnyInvocable<Pending(const Attempt&, bool, Reply<T>)> send, Done<T> done,
-               absl::Status check = absl::OkStatus()) {
+               absl::Status check = absl::OkStatus(), Effect effect = Effect::kNone) {
   struct Call final : RetryLoop {
     using RetryLoop::RetryLoop;
     ~Call() override { Halt(); }
 
     Pending Try(const Attempt& attempt) override {
+      trying = true;
       return send(attempt, maybe_applied(), [this](Outcome<T> outcome) {
+        trying = false;
         if (auto* failure = std::get_if<Failure>(&outcome)) return Failed(std::move(*failure));
         Succeeded(done, std::move(*std::get_if<T>(&outcome)));
       });
     }
     std::string Name() const override { return name; }
+    bool InDoubt() const override { return writes && (trying || maybe_applied()); }
     void GiveUp(absl::Status status) override { std::exchange(done, nullptr)(std::move(status)); }
 
     std::string name;
+    bool writes = false;
+    bool trying = false;
     absl::AnyInvocable<Pending(const Attempt&, bool, Reply<T>)> send;
     Done<T> done;
   };
   auto repeated = std::make_unique<Call>(client, call);
   repeated->name = std::move(name);
+  repeated->writes = effect == Effect::kWrite;
   repeated->send = std::move(send);
   repeated->done = std::move(done);
   return RetryLoop::Run(std::move(repeated), std::move(check));
