@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,9 +25,10 @@ struct TlsOptions {
 };
 
 struct EtcdOptions {
-  // Required. Each is one endpoint or several with commas: "host", "host:2379", "[::1]:2379" or
-  // "unix:path". "http://" forces plain text and "https://" TLS; with "etcd://" or no scheme, TLS
-  // is used if `tls` is set. "etcd://a,b/dir" also puts every key under "/dir/".
+  // Required. Each is one endpoint or several with commas or semicolons: "host", "host:2379",
+  // "[::1]:2379", "unix:path", or the name of SRV records, "_etcd-client._tcp.example.com".
+  // "http://" forces plain text and "https://" TLS; with "etcd://" or no scheme, TLS is used if
+  // `tls` is set. "etcd://a,b/dir" also puts every key under "/dir/".
   std::vector<std::string> endpoints{};
   RetryPolicy retry{};
   std::optional<TlsOptions> tls{};
@@ -39,11 +41,17 @@ struct EtcdOptions {
   std::size_t max_request_bytes = std::size_t{1536} << 10;
   // Concurrent exactly-once puts travel in one transaction, and so share a revision.
   bool batch_puts = false;
+  // If not zero: how often to read the member list, and add its client URLs to the endpoints.
+  Duration follow_members{};
+  // gRPC's channel arguments, such as {"grpc.keepalive_time_ms", "10000"}. They replace muster's
+  // own. A value that reads as an integer is passed as one.
+  std::map<std::string, std::string> channel_arguments{};
 };
 
 // Fills what `options` leaves empty from ETCDCTL_ENDPOINTS, _CACERT, _CERT, _KEY, _USER ("name" or
-// "name:password"), _PASSWORD and _INSECURE_TRANSPORT. Fails on a value that is malformed or asks
-// for what muster does not do, and names the variable. Not while another thread sets variables.
+// "name:password"), _PASSWORD, _INSECURE_TRANSPORT, _DISCOVERY_SRV, _DISCOVERY_SRV_NAME and
+// _INSECURE_DISCOVERY. Fails on a value that is malformed or asks for what muster does not do, and
+// names the variable. Not while another thread sets variables.
 absl::StatusOr<EtcdOptions> EtcdOptionsFromEnvironment(EtcdOptions options = {});
 
 struct MemberInfo {
@@ -51,18 +59,26 @@ struct MemberInfo {
   std::string name{};
   std::vector<std::string> urls{};  // For clients.
   bool learner = false;
+  std::vector<std::string> peer_urls{};  // For the other members.
 };
 
 struct EndpointStatus {
   std::string endpoint{};
   absl::Status error{};  // Why it cannot be used. The fields below are then empty.
   std::uint64_t member_id = 0;
-  std::uint64_t leader_id = 0;  // 0: it knows of no leader.
+  std::uint64_t leader_id = 0;  // 0: it knows of no leader, or is `restricted`.
   std::string version{};
   Revision revision = 0;
   std::int64_t database_bytes = 0;
   std::chrono::microseconds latency{};
   std::vector<std::string> alarms{};  // "NOSPACE", "CORRUPT".
+  bool has_leader = false;
+  bool learner = false;
+  // It works, but keeps its status from this user, so most of the other fields are empty.
+  bool restricted = false;
+  std::int64_t database_bytes_in_use = 0;  // What a defragmentation would leave.
+  std::uint64_t raft_term = 0;
+  std::uint64_t raft_index = 0;
 };
 
 // A Store, plus what only etcd can do, under the same rules for threads and failures. It adds no

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "etcd/health.h"
 #include "etcd/read.h"
 #include "etcd/translate.h"
 #include "etcd/write.h"
@@ -21,9 +20,10 @@ using core::Reply;
 }  // namespace
 
 EtcdBackend::Parts::Parts(core::Connection& connection, Queue& queue, const Settings& settings)
-    : router(connection.loop(), queue, settings.endpoints, settings.tls,
+    : router(connection.loop(), queue, settings.dialling,
              [&connection] { connection.StateChanged(); }),
       rpc(router, settings.credentials),
+      follower(rpc, settings.follow_members),
       refresher(rpc),
       receipts(connection, rpc, settings.receipt_prefixes),
       watches(rpc, receipts.hidden()),
@@ -120,27 +120,6 @@ Pending EtcdBackend::Compact(Revision revision, const Attempt& attempt, Reply<No
         if (failure == nullptr || IsCompacted(failure->status)) return std::move(reply)(Nothing{});
         std::move(reply)(std::move(*failure));
       });
-}
-
-Pending EtcdBackend::Members(const Attempt& attempt, Reply<std::vector<MemberInfo>> reply) {
-  return parts_->rpc.Call<wire::MemberListResponse>(
-      {Method::kMemberList, std::make_shared<wire::MemberListRequest>(), attempt},
-      Then<wire::MemberListResponse>(std::move(reply), [](const wire::MemberListResponse& list) {
-        std::vector<MemberInfo> members;
-        for (const wire::Member& member : list.members()) {
-          members.push_back({.id = member.id(),
-                             .name = member.name(),
-                             .urls = {member.clienturls().begin(), member.clienturls().end()},
-                             .learner = member.islearner()});
-        }
-        return members;
-      }));
-}
-
-Pending EtcdBackend::Health(Duration timeout, Reply<std::vector<EndpointStatus>> reply) {
-  Settings settings = settings_;
-  settings.tls = parts_->router.tls();
-  return CheckHealth(parts_->router.loop(), queue_, settings, timeout, std::move(reply));
 }
 
 }  // namespace muster::etcd

@@ -6,19 +6,21 @@
 #include <vector>
 
 #include "etcd/batcher.h"
+#include "etcd/member_list.h"
 #include "etcd/receipts.h"
 #include "etcd/refresher.h"
 #include "etcd/router.h"
 #include "etcd/rpc_client.h"
 #include "etcd/watches.h"
 #include "store/backend.h"
+#include "store/connection.h"
 
 namespace muster::etcd {
 
 struct Settings {
-  std::vector<Endpoint> endpoints{};
-  TlsMaterial tls{};
+  Dialling dialling{};
   Credentials credentials{};
+  Duration follow_members{};
   std::vector<std::string> receipt_prefixes{};  // Whole. The first that the user may write is used.
   std::size_t max_request_bytes = 0;
   bool batch_puts = false;
@@ -55,8 +57,9 @@ class EtcdBackend final : public core::Backend {
 
   core::Pending Compact(Revision revision, const core::Attempt& attempt,
                         core::Reply<core::Nothing> reply);
-  core::Pending Members(const core::Attempt& attempt, core::Reply<std::vector<MemberInfo>> reply);
-  core::Pending Health(Duration timeout, core::Reply<std::vector<EndpointStatus>> reply);
+
+  // For the requests that are no part of a Store.
+  RpcClient& rpc() const { return parts_->rpc; }
 
  private:
   // Each uses only those before it.
@@ -65,6 +68,7 @@ class EtcdBackend final : public core::Backend {
 
     Router router;
     RpcClient rpc;
+    MemberFollower follower;
     Refresher refresher;
     Receipts receipts;
     Watches watches;
@@ -75,5 +79,10 @@ class EtcdBackend final : public core::Backend {
   const Settings settings_;
   std::unique_ptr<Parts> parts_;
 };
+
+// `connection` is an etcd client's.
+inline EtcdBackend& BackendOf(const core::Connection& connection) {
+  return static_cast<EtcdBackend&>(connection.backend());
+}
 
 }  // namespace muster::etcd

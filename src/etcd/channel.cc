@@ -1,5 +1,6 @@
 #include "etcd/channel.h"
 
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
 #include <deque>
@@ -7,8 +8,11 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+#include "base/text.h"
 #include "base/worker.h"
 #include "etcd/queue.h"
+#include "muster_admin.pb.h"
 #include "muster_services.grpc.pb.h"
 
 namespace muster::etcd {
@@ -51,26 +55,35 @@ struct UnaryCall {
   Done<Message*> done;
 };
 
+// The reader lives in the call's arena, so it need not be kept.
+template <class Response>
+core::Pending Start(Queue& queue, grpc::ClientAsyncResponseReader<Response>& reader,
+                    const std::shared_ptr<UnaryCall>& call) {
+  reader.StartCall();
+  reader.Finish(static_cast<Response*>(call->response), &call->status,
+                queue.Tag([call](bool /*ok*/) {
+                  Done<Message*> done = std::exchange(call->done, nullptr);
+                  if (!done) return;
+                  if (!call->status.ok()) return std::move(done)(ToStatus(call->status));
+                  std::move(done)(call->response);
+                }));
+  return core::Pending([call, expected = queue.Expect()] {
+    if (std::exchange(call->done, nullptr)) call->context.TryCancel();
+  });
+}
+
 template <class Stub, class Request, class Response>
-void Send(Queue& queue, Stub& stub, Prepare<Stub, Request, Response> prepare,
-          const Message& request, const std::shared_ptr<UnaryCall>& call) {
+core::Pending Send(Queue& queue, Stub& stub, Prepare<Stub, Request, Response> prepare,
+                   const Message& request, const std::shared_ptr<UnaryCall>& call) {
   if constexpr (std::is_same_v<Response, wire::RangeResponse>) {
     call->response = MakeIn<Response>(call->arena.emplace(LargeBlocks()));
   } else {
     call->owned_response = std::make_unique<Response>();
     call->response = call->owned_response.get();
   }
-  // The reader lives in the call's arena, so it need not be kept.
-  const auto reader =
-      (stub.*prepare)(&call->context, static_cast<const Request&>(request), queue.get());
-  reader->StartCall();
-  reader->Finish(static_cast<Response*>(call->response), &call->status,
-                 queue.Tag([call](bool /*ok*/) {
-                   Done<Message*> done = std::exchange(call->done, nullptr);
-                   if (!done) return;
-                   if (!call->status.ok()) return std::move(done)(ToStatus(call->status));
-                   std::move(done)(call->response);
-                 }));
+  return Start(queue,
+               *(stub.*prepare)(&call->context, static_cast<const Request&>(request), queue.get()),
+               call);
 }
 
 // gRPC allows one read and one write at a time. Each operation keeps the state alive.
@@ -80,8 +93,8 @@ class TwoWayStream final : public Stream {
   template <class Open>
   TwoWayStream(Queue& queue, const Metadata& metadata, Handler handler, Open open)
       : state_(std::make_shared<State>(queue, std::move(handler))) {
-    // The other stream only ever answers heartbeats.
-    if (std::is_same_v<Request, wire::WatchRequest>) expected_ = queue.Expect();
+    // Heartbeats are not urgent.
+    if (!std::is_same_v<Request, wire::LeaseKeepAliveRequest>) expected_ = queue.Expect();
     Attach(metadata, state_->context);
     // The headers then go with the first request, and starting completes nothing.
     state_->context.set_initial_metadata_corked(true);
@@ -100,6 +113,11 @@ class TwoWayStream final : public Stream {
     if (state_->inbox == nullptr) Read(state_);
   }
 
+  void SetPaused(bool paused) override {
+    state_->paused = paused;
+    if (std::exchange(state_->read_put_off, false)) Read(state_);
+  }
+
  private:
   struct State {
     State(Queue& queue, Handler handler) : queue(queue), handler(std::move(handler)) {}
@@ -115,19 +133,25 @@ class TwoWayStream final : public Stream {
     bool writable = true;
     bool finishing = false;
     bool cancelled = false;
+    bool paused = false;
+    bool read_put_off = false;
   };
 
   static void Write(const std::shared_ptr<State>& state) {
     state->writable = state->outbox.empty();
     if (state->writable || state->cancelled || state->finishing) return;
-    state->stream->Write(state->outbox.front(), state->queue.Tag([state](bool ok) {
+    grpc::WriteOptions options;
+    // That method takes one request, and a server may wait to see that no other follows.
+    if (std::is_same_v<Request, wire::EmptyRequest>) options.set_last_message();
+    state->stream->Write(state->outbox.front(), options, state->queue.Tag([state](bool ok) {
       state->outbox.pop_front();
       if (ok) Write(state);
     }));
   }
 
   static void Read(const std::shared_ptr<State>& state) {
-    if (state->cancelled) return;
+    state->read_put_off = state->paused;
+    if (state->cancelled || state->paused) return;
     state->inbox = MakeIn<Response>(state->arena.emplace(LargeBlocks()));
     state->stream->Read(state->inbox, state->queue.Tag([state](bool ok) {
       if (state->cancelled) return;
@@ -150,24 +174,36 @@ class TwoWayStream final : public Stream {
   core::Pending expected_;
 };
 
-std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const std::string& address,
-                                    const TlsMaterial& tls) {
+grpc::ChannelArguments WithDefaults(ChannelArguments chosen) {
+  chosen.insert({
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, "-1"},
+      {GRPC_ARG_ENABLE_RETRIES, "0"},
+      // Deadlines and sizes are checked above, and nothing is compressed or traced.
+      {GRPC_ARG_MINIMAL_STACK, chosen.empty() ? "1" : "0"},
+      {GRPC_ARG_ENABLE_CHANNELZ, "0"},
+      // Sizing the window by pings makes every isolated event cost etcd a further round trip.
+      // Without them a large reply still moves at 1 MiB a round trip, and small ones at 64 KiB.
+      {GRPC_ARG_HTTP2_BDP_PROBE, "0"},
+      {GRPC_ARG_ENABLE_HTTP_PROXY, "0"},
+      {GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, "1"},
+      // Otherwise a new channel inherits an old one's connection, dead or backing off.
+      {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, "1"},
+      {GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, "100"},
+      {GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, "500"},
+      {GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, "10000"},  // In fact the time to connect.
+  });
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // Deadlines and sizes are checked above, and nothing is compressed or traced.
-  arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  // Sizing the window by pings makes every isolated event cost etcd a further round trip. Without
-  // them a large reply still moves at 1 MiB a round trip, and small ones at 64 KiB.
-  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  // Otherwise a new channel inherits an old one's connection, dead or backing off.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 10'000);  // In fact the time to connect.
+  for (const auto& [name, value] : chosen) {
+    int number = 0;
+    absl::SimpleAtoi(value, &number) ? arguments.SetInt(name, number)
+                                     : arguments.SetString(name, value);
+  }
+  return arguments;
+}
+
+std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const std::string& address,
+                                    const TlsMaterial& tls, const ChannelArguments& chosen) {
+  grpc::ChannelArguments arguments = WithDefaults(chosen);
   if (!tls.server_name.empty()) {
     arguments.SetSslTargetNameOverride(tls.server_name);
   } else if (address != endpoint.host) {
@@ -183,6 +219,19 @@ std::shared_ptr<grpc::Channel> Dial(const Endpoint& endpoint, const std::string&
 }
 
 }  // namespace
+
+absl::Status CheckChannelArguments(const ChannelArguments& arguments) {
+  for (const auto& [name, value] : arguments) {
+    const auto bad = [quoted = core::Quote(name)](const char* why) {
+      return absl::InvalidArgumentError("the channel argument " + quoted + why);
+    };
+    if (!name.starts_with("grpc.")) return bad(" does not begin with \"grpc.\"");
+    if (name == GRPC_ARG_ENABLE_RETRIES && value != "0") {
+      return bad(" could apply a write twice; set a RetryPolicy instead");
+    }
+  }
+  return absl::OkStatus();
+}
 
 struct Channel::Impl {
   Impl(Queue& queue, std::shared_ptr<grpc::Channel> dialled, absl::AnyInvocable<void()> on_change)
@@ -219,8 +268,10 @@ struct Channel::Impl {
 };
 
 Channel::Channel(Queue& queue, const Endpoint& endpoint, const std::string& address,
-                 const TlsMaterial& tls, absl::AnyInvocable<void()> on_change)
-    : impl_(std::make_unique<Impl>(queue, Dial(endpoint, address, tls), std::move(on_change))) {
+                 const TlsMaterial& tls, const ChannelArguments& arguments,
+                 absl::AnyInvocable<void()> on_change)
+    : impl_(std::make_unique<Impl>(queue, Dial(endpoint, address, tls, arguments),
+                                   std::move(on_change))) {
   impl_->Follow();
 }
 
@@ -238,18 +289,23 @@ Channel::State Channel::state() const {
   }
 }
 
-core::Pending Channel::Call(Method method, const Message& request, const Metadata& metadata,
+core::Pending Channel::Call(AnyMethod method, const Message& request, const Metadata& metadata,
                             Done<Message*> done) {
   const auto call = std::make_shared<UnaryCall>();
   call->done = std::move(done);
   Attach(metadata, call->context);
+  if (const auto* named = std::get_if<NamedMethod>(&method)) {
+    call->owned_response.reset(named->response_type->New());
+    call->response = call->owned_response.get();
+    grpc::TemplatedGenericStub<Message, Message> stub(impl_->channel);
+    return Start(impl_->queue,
+                 *stub.PrepareUnaryCall(&call->context, named->path, request, impl_->queue.get()),
+                 call);
+  }
   const auto send = [&](auto& stub, auto prepare) {
-    Send(impl_->queue, stub, prepare, request, call);
-    return core::Pending([call, expected = impl_->queue.Expect()] {
-      if (std::exchange(call->done, nullptr)) call->context.TryCancel();
-    });
+    return Send(impl_->queue, stub, prepare, request, call);
   };
-  switch (method) {
+  switch (*std::get_if<Method>(&method)) {
     case Method::kRange:
       return send(impl_->kv, &stubs::KV::Stub::PrepareAsyncRange);
     case Method::kPut:
@@ -285,6 +341,13 @@ std::unique_ptr<Stream> Channel::Open(StreamMethod method, const Metadata& metad
     return std::make_unique<TwoWayStream<wire::WatchRequest, wire::WatchResponse>>(
         queue, metadata, std::move(handler), [&](grpc::ClientContext* context) {
           return impl_->watch.PrepareAsyncWatch(context, queue.get());
+        });
+  }
+  if (method == StreamMethod::kSnapshot) {
+    grpc::TemplatedGenericStub<wire::EmptyRequest, wire::SnapshotResponse> stub(impl_->channel);
+    return std::make_unique<TwoWayStream<wire::EmptyRequest, wire::SnapshotResponse>>(
+        queue, metadata, std::move(handler), [&](grpc::ClientContext* context) {
+          return stub.PrepareCall(context, "/etcdserverpb.Maintenance/Snapshot", queue.get());
         });
   }
   return std::make_unique<TwoWayStream<wire::LeaseKeepAliveRequest, wire::LeaseKeepAliveResponse>>(

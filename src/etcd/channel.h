@@ -1,8 +1,10 @@
 // gRPC, behind an interface that does not mention it. Everything here is used on the loop.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
+#include <variant>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
@@ -32,7 +34,17 @@ enum class Method {
   kStatus,
   kAuthenticate,
 };
-enum class StreamMethod { kWatch, kLeaseKeepAlive };
+// A rare call, which is not worth a generated stub.
+struct NamedMethod {
+  const char* path = nullptr;
+  const Message* response_type = nullptr;
+};
+using AnyMethod = std::variant<Method, NamedMethod>;
+enum class StreamMethod { kWatch, kLeaseKeepAlive, kSnapshot };
+
+using ChannelArguments = std::map<std::string, std::string>;
+// Refuses those that would break one of the client's promises.
+absl::Status CheckChannelArguments(const ChannelArguments& arguments);
 
 struct Metadata {
   std::string token{};
@@ -60,6 +72,8 @@ class Stream {
   virtual ~Stream() = default;
   // Queues a request of the method's type.
   virtual void Send(const Message& request) = 0;
+  // While it is paused, no further response is asked for, which holds the server up.
+  virtual void SetPaused(bool paused) = 0;
 };
 
 // A connection to one address of an endpoint, dialled at once and again whenever it breaks. Calls
@@ -70,7 +84,8 @@ class Channel {
 
   // `on_change` may destroy the channel.
   Channel(Queue& queue, const Endpoint& endpoint, const std::string& address,
-          const TlsMaterial& tls, absl::AnyInvocable<void()> on_change);
+          const TlsMaterial& tls, const ChannelArguments& arguments,
+          absl::AnyInvocable<void()> on_change);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
@@ -78,7 +93,7 @@ class Channel {
   State state() const;
 
   // `request` and the response, which `done` may move from, are of the method's types.
-  core::Pending Call(Method method, const Message& request, const Metadata& metadata,
+  core::Pending Call(AnyMethod method, const Message& request, const Metadata& metadata,
                      Done<Message*> done);
   std::unique_ptr<Stream> Open(StreamMethod method, const Metadata& metadata,
                                Stream::Handler handler);

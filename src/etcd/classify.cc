@@ -15,6 +15,7 @@ using Retry = core::Failure::Retry;
 constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"etcdserver: no leader", Fault::kNoLeader},
     {"etcdserver: not capable", Fault::kStarting},
+    {"etcdserver: unhealthy cluster", Fault::kStarting},
     {"etcdserver: rpc not supported for learner", Fault::kNoLeader},
     {"etcdserver: too many requests", Fault::kBusy},
     {"invalid auth token", Fault::kStaleToken},
@@ -28,6 +29,8 @@ constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"etcdserver: request is too large", Fault::kTooBig},
     {"grpc: received message larger than max", Fault::kTooBig},
     {"trying to send message larger than max", Fault::kTooBig},
+    {"Sent message larger than max", Fault::kTooBig},
+    {"Received message larger than max", Fault::kReplyTooBig},
     {"etcdserver: too many operations", Fault::kTooBig},
     {"etcdserver: key not found", Fault::kKeyNotFound},
     {"lease not found", Fault::kLeaseNotFound},
@@ -35,13 +38,19 @@ constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"required revision has been compacted", Fault::kCompacted},
 });
 
-// etcd's grpc-proxy passes refusals on without their codes.
+// etcd's grpc-proxy passes refusals on without their codes, and etcd gives most of those about
+// members, users and roles the same one.
 constexpr auto kRefusals = std::to_array<std::pair<const char*, absl::StatusCode>>({
     {"etcdserver: key is not provided", absl::StatusCode::kInvalidArgument},
     {"etcdserver: duplicate key", absl::StatusCode::kInvalidArgument},
     {"required revision is a future revision", absl::StatusCode::kOutOfRange},
     {"etcdserver: too large lease TTL", absl::StatusCode::kOutOfRange},
     {"etcdserver: corrupt cluster", absl::StatusCode::kDataLoss},
+    {"name already exists", absl::StatusCode::kAlreadyExists},
+    {"Peer URLs already exists", absl::StatusCode::kAlreadyExists},
+    {"name not found", absl::StatusCode::kNotFound},
+    {"is not granted to the", absl::StatusCode::kNotFound},
+    {"error unmarshalling request", absl::StatusCode::kInvalidArgument},
 });
 
 absl::StatusCode CodeOf(const absl::Status& status) {
@@ -100,6 +109,9 @@ core::Failure ToFailure(const absl::Status& status) {
     case Fault::kTooBig:
       return {absl::InvalidArgumentError(
           message + " (by default etcd takes 1.5 MiB and 128 steps in a request)")};
+    case Fault::kReplyTooBig:
+      return {absl::ResourceExhaustedError(message + " (see grpc.max_receive_message_length)"),
+              Retry::kNever, /*maybe_applied=*/true};
     case Fault::kLeaseNotFound:
       return {core::LeaseLostError(message)};
     case Fault::kLeaseExists:

@@ -10,7 +10,7 @@ namespace muster::etcd {
 enum class Fault {
   kUnknown,      // The network, a timeout or anything unfamiliar: it may have applied.
   kNoLeader,     // This member cannot serve; another may.
-  kStarting,     // This member does not know the cluster's version yet.
+  kStarting,     // This member does not know the cluster's version, or reach its peers, yet.
   kBusy,         // It is behind with its writes, and takes no more for now.
   kStaleToken,   // A login, or a new one, is needed.
   kLoginOff,     // The cluster has no authentication.
@@ -18,6 +18,7 @@ enum class Fault {
   kDenied,       // The user lacks a permission.
   kNoSpace,      // The quota is exceeded. A write may have applied all the same.
   kTooBig,       // Too many bytes or steps.
+  kReplyTooBig,  // For a limit that the user set. A write has applied.
   kKeyNotFound,  // A put that keeps the value found none.
   kLeaseNotFound,
   kLeaseExists,

@@ -56,6 +56,20 @@ absl::Status CheckNoSecretIn(std::string_view item) {
   return plain_path ? absl::OkStatus() : core::CheckNoSecret(item);
 }
 
+// One in a directory stays where it is, unless another URL follows it.
+void SplitAtSemicolons(std::string_view text, std::vector<std::string_view>& items) {
+  for (std::size_t end = text.find(';'); end != kNowhere; end = text.find(';')) {
+    const std::string_view item = text.substr(0, end);
+    const std::size_t scheme = item.find("://");
+    const std::size_t slash = item.find('/', scheme == kNowhere ? 0 : scheme + 3);
+    const bool has_directory = !IsSocket(item) && item.find_first_not_of('/', slash) != kNowhere;
+    if (has_directory && text.find("://", end) == kNowhere) break;
+    if (!item.empty()) items.push_back(item);
+    text.remove_prefix(end + 1);
+  }
+  if (!text.empty()) items.push_back(text);
+}
+
 absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string& directory) {
   if (IsSocket(item)) return ParseSocket(item);
   std::string_view rest = item;
@@ -82,14 +96,16 @@ absl::StatusOr<Endpoint> ParseItem(std::string_view item, bool tls, std::string&
   directory = own;
   const auto where = core::ParseHostPort(rest.substr(0, slash), {.if_absent = kDefaultPort});
   if (!where.ok()) return Bad(item, core::MessageOf(where.status()));
-  return Endpoint{.host = InLowerCase(where->host), .port = where->port, .tls = tls};
+  Endpoint endpoint{.host = InLowerCase(where->host), .port = where->port, .tls = tls};
+  if (endpoint.IsSrv() && rest.find(':') < slash) return Bad(item, "SRV records give the port");
+  return endpoint;
 }
 
 }  // namespace
 
 std::string Endpoint::Name() const {
   if (host.empty()) return "unix:" + core::PercentEncode(path, "/:");
-  return core::HostPort{host, port}.ToString();
+  return IsSrv() ? host : core::HostPort{host, port}.ToString();
 }
 
 std::string Endpoint::Target() const {
@@ -108,7 +124,7 @@ absl::StatusOr<EndpointList> ParseEndpoints(const std::vector<std::string>& text
       if (absl::Status safe = CheckNoSecretIn(core::ToStd(item)); !safe.ok()) {
         return core::WithContext(safe, "bad endpoint");
       }
-      items.push_back(core::ToStd(item));
+      SplitAtSemicolons(core::ToStd(item), items);
     }
   }
   EndpointList list;

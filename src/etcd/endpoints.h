@@ -14,6 +14,8 @@ struct Endpoint {
   std::string path{};  // Of a Unix socket.
   bool tls = false;
 
+  // The host is the name of SRV records, which give the real hosts and ports.
+  bool IsSrv() const { return host.starts_with('_') && host.find("._tcp.") != std::string::npos; }
   std::string Name() const;    // For people.
   std::string Target() const;  // For gRPC, once `host` is an address.
 

@@ -34,16 +34,31 @@ absl::StatusOr<bool> Switch(const char* name, bool otherwise) {
       absl::StrCat("ETCDCTL_", name, " is ", core::Quote(text), ", not true or false"));
 }
 
+// Whoever has TLS settings is never sent to a plain-text member by the DNS.
+absl::Status FillSrvNames(EtcdOptions& options) {
+  const std::string domain = Variable("DISCOVERY_SRV");
+  if (domain.empty()) return absl::OkStatus();
+  const absl::StatusOr<bool> insecure = Switch("INSECURE_DISCOVERY", true);
+  if (!insecure.ok()) return insecure.status();
+  if (!*insecure) {
+    options.tls = options.tls.value_or(TlsOptions());
+    if (options.tls->server_name.empty()) options.tls->server_name = domain;
+  }
+  const std::string name = Variable("DISCOVERY_SRV_NAME");
+  const std::string rest = absl::StrCat(name.empty() ? "" : "-", name, "._tcp.", domain);
+  options.endpoints = {"https://_etcd-client-ssl" + rest};
+  if (!options.tls) options.endpoints.push_back("http://_etcd-client" + rest);
+  return core::WithContext(etcd::ParseEndpoints(options.endpoints, false).status(),
+                           "ETCDCTL_DISCOVERY_SRV");
+}
+
 absl::Status FillEndpoints(EtcdOptions& options) {
   if (!options.endpoints.empty()) return absl::OkStatus();
-  if (std::string endpoints = Variable("ENDPOINTS"); !endpoints.empty()) {
-    options.endpoints.push_back(std::move(endpoints));
-    return core::WithContext(etcd::ParseEndpoints(options.endpoints, false).status(),
-                             "ETCDCTL_ENDPOINTS");
-  }
-  if (Variable("DISCOVERY_SRV").empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "ETCDCTL_DISCOVERY_SRV is not supported: list the members in ETCDCTL_ENDPOINTS");
+  std::string endpoints = Variable("ENDPOINTS");
+  if (endpoints.empty()) return FillSrvNames(options);
+  options.endpoints.push_back(std::move(endpoints));
+  return core::WithContext(etcd::ParseEndpoints(options.endpoints, false).status(),
+                           "ETCDCTL_ENDPOINTS");
 }
 
 absl::Status FillTls(EtcdOptions& options) {
@@ -79,8 +94,9 @@ void FillLogin(EtcdOptions& options) {
 }  // namespace
 
 absl::StatusOr<EtcdOptions> EtcdOptionsFromEnvironment(EtcdOptions options) {
+  const absl::Status tls = FillTls(options);
   if (absl::Status status = FillEndpoints(options); !status.ok()) return status;
-  if (absl::Status status = FillTls(options); !status.ok()) return status;
+  if (!tls.ok()) return tls;
   FillLogin(options);
   return options;
 }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "etcd/backend.h"
+#include "etcd/health.h"
 #include "store/access.h"
 #include "store/requests.h"
 #include "store/retry.h"
@@ -32,7 +33,12 @@ absl::Status CheckOptions(const EtcdOptions& options) {
     return absl::InvalidArgumentError("a password was given without a user");
   }
   if (options.max_request_bytes == 0) return absl::InvalidArgumentError("max_request_bytes is 0");
-  return core::CheckPolicy(options.retry);
+  if (options.follow_members < Duration::zero()) {
+    return absl::InvalidArgumentError("follow_members is negative");
+  }
+  absl::Status status = etcd::CheckChannelArguments(options.channel_arguments);
+  status.Update(core::CheckPolicy(options.retry));
+  return status;
 }
 
 // By default they stay out of the URL's directory, where other programs would see them.
@@ -47,10 +53,6 @@ absl::Status CheckRevision(Revision revision) {
   return absl::InvalidArgumentError(absl::StrCat("revision ", revision, " is not positive"));
 }
 
-etcd::EtcdBackend& BackendOf(const Client& client) {
-  return static_cast<etcd::EtcdBackend&>(client.connection().backend());
-}
-
 auto ListAtRequest(const KeyRange& range, Revision revision, const ListOptions& options) {
   return [&range, revision, &options](const Client& client, Done<ListResult> done) {
     if (revision > 0) return core::ListRequest(range, revision, options)(client, std::move(done));
@@ -63,8 +65,8 @@ auto CompactRequest(Revision revision, const CallOptions& options) {
   return [revision, &options](const Client& client, Done<Nothing> done) {
     return core::Repeat<Nothing>(
         client, options, absl::StrCat("Compact to revision ", revision),
-        [&backend = BackendOf(client), revision](const Attempt& attempt, bool,
-                                                 Reply<Nothing> reply) {
+        [&backend = etcd::BackendOf(client.connection()), revision](const Attempt& attempt, bool,
+                                                                    Reply<Nothing> reply) {
           return backend.Compact(revision, attempt, std::move(reply));
         },
         std::move(done), CheckRevision(revision));
@@ -75,8 +77,9 @@ auto MembersRequest(const CallOptions& options) {
   return [&options](const Client& client, Done<Members> done) {
     return core::Repeat<Members>(
         client, options, "Members",
-        [&backend = BackendOf(client)](const Attempt& attempt, bool, Reply<Members> reply) {
-          return backend.Members(attempt, std::move(reply));
+        [&rpc = etcd::BackendOf(client.connection()).rpc()](const Attempt& attempt, bool,
+                                                            Reply<Members> reply) {
+          return etcd::ListMembers(rpc, attempt, std::move(reply));
         },
         std::move(done));
   };
@@ -89,9 +92,10 @@ auto HealthRequest(const CallOptions& options) {
     unlimited.timeout = kForever;
     return core::Repeat<Statuses>(
         client, unlimited, "Health",
-        [&backend = BackendOf(client), limit = options.timeout.value_or(kForever)](
-            const Attempt& attempt, bool, Reply<Statuses> reply) {
-          return backend.Health(std::min(limit, attempt.timeout), std::move(reply));
+        [&rpc = etcd::BackendOf(client.connection()).rpc(),
+         limit = options.timeout.value_or(kForever)](const Attempt& attempt, bool,
+                                                     Reply<Statuses> reply) {
+          return etcd::CheckHealth(rpc, std::min(limit, attempt.timeout), std::move(reply));
         },
         std::move(done));
   };
@@ -105,16 +109,18 @@ absl::StatusOr<RetryingEtcdClient> RetryingEtcdClient::Create(EtcdOptions option
   if (absl::Status status = CheckOptions(options); !status.ok()) return status;
 
   core::View view = core::View().WithUrlDirectory(parsed->directory);
-  etcd::Settings settings{.endpoints = std::move(parsed->endpoints),
-                          .credentials = {std::move(options.user), std::move(options.password)},
-                          .receipt_prefixes = ReceiptPrefixes(view, options.receipt_prefix),
-                          .max_request_bytes = options.max_request_bytes,
-                          .batch_puts = options.batch_puts};
-  if (std::any_of(settings.endpoints.begin(), settings.endpoints.end(),
+  etcd::Settings settings{
+      .dialling = {.endpoints = parsed->endpoints, .arguments = options.channel_arguments},
+      .credentials = {std::move(options.user), std::move(options.password)},
+      .follow_members = options.follow_members,
+      .receipt_prefixes = ReceiptPrefixes(view, options.receipt_prefix),
+      .max_request_bytes = options.max_request_bytes,
+      .batch_puts = options.batch_puts};
+  if (std::any_of(parsed->endpoints.begin(), parsed->endpoints.end(),
                   [](const etcd::Endpoint& endpoint) { return endpoint.tls; })) {
     auto tls = etcd::LoadTls(options.tls.value_or(TlsOptions()));
     if (!tls.ok()) return tls.status();
-    settings.tls = *std::move(tls);
+    settings.dialling.tls = *std::move(tls);
   }
 
   auto started = etcd::StartLoop();

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "etcd/classify.h"
+#include "etcd/link.h"
 #include "muster_wire.pb.h"
 
 namespace muster::etcd {
@@ -20,13 +21,9 @@ using core::Outcome;
 
 class EndpointCheck {
  public:
-  EndpointCheck(core::Loop& loop, Queue& queue, const Settings& settings, const Endpoint& endpoint,
-                Duration timeout, core::Task done)
-      : router_(loop, queue, {endpoint}, settings.tls, nullptr),
-        rpc_(router_, settings.credentials),
-        status_{.endpoint = endpoint.Name()},
-        done_(std::move(done)) {
-    limit_ = loop.After(timeout, [this, timeout] {
+  EndpointCheck(RpcClient& client, const Endpoint& endpoint, Duration timeout, core::Task done)
+      : link_(client, endpoint), status_{.endpoint = endpoint.Name()}, done_(std::move(done)) {
+    limit_ = loop().After(timeout, [this, timeout] {
       End(absl::UnavailableError((status_.version.empty()
                                       ? "no answer within "
                                       : "it gives its status, but no data within ") +
@@ -40,36 +37,65 @@ class EndpointCheck {
   std::uint64_t cluster_id() const { return status_.error.ok() ? cluster_id_ : 0; }
 
  private:
+  core::Loop& loop() const { return link_.router.loop(); }
+
   void Ask(bool first) {
-    step_ = rpc_.Call<wire::StatusResponse>(
+    asked_ = loop().Now();
+    step_ = link_.rpc.Call<wire::StatusResponse>(
         {.method = Method::kStatus,
          .request = std::make_shared<wire::StatusRequest>(),
          .attempt = {.timeout = kForever},
          .patient = true,
          .anonymous = first,
          .require_leader = false},
-        [this, first, asked = router_.loop().Now()](Outcome<wire::StatusResponse> outcome) {
+        [this, first](Outcome<wire::StatusResponse> outcome) {
           if (const auto* response = std::get_if<wire::StatusResponse>(&outcome)) {
-            Record(*response, router_.loop().Now() - asked);
-            if (response->leader() == 0) return End(absl::OkStatus());
+            Record(*response);
+            if (!status_.has_leader || status_.learner) return End(absl::OkStatus());
             return first ? LogIn() : Read();
           }
           const absl::Status& why = std::get_if<Failure>(&outcome)->status;
-          const bool wants_login = absl::IsUnauthenticated(why) || absl::IsPermissionDenied(why);
-          first&& wants_login&& router_.Current() != nullptr ? LogIn() : End(why);
+          const bool denied = absl::IsPermissionDenied(why);
+          if (link_.router.Current() == nullptr) return End(why);
+          if (first && (denied || absl::IsUnauthenticated(why))) return LogIn();
+          denied ? AskForAlarms() : End(why);
         });
   }
 
   void LogIn() {
-    step_ = rpc_.FindRoute({.timeout = kForever}, false, [this](const Outcome<Route>& route) {
+    step_ = link_.rpc.FindRoute({.timeout = kForever}, false, [this](const Outcome<Route>& route) {
       const auto* failure = std::get_if<Failure>(&route);
-      failure != nullptr ? End(failure->status) : Ask(/*first=*/false);
+      if (failure == nullptr) return Ask(/*first=*/false);
+      // A learner takes no login, so where its status needs one, this is all that it tells.
+      status_.learner = absl::StrContains(failure->status.message(), "not supported for learner");
+      status_.restricted = status_.has_leader = status_.learner;
+      End(status_.learner ? absl::OkStatus() : failure->status);
     });
+  }
+
+  // Some releases of etcd give their status to root alone.
+  void AskForAlarms() {
+    status_.restricted = status_.has_leader = true;  // It has just served a login.
+    status_.latency = std::chrono::duration_cast<std::chrono::microseconds>(loop().Now() - asked_);
+    step_ = link_.rpc.Call<wire::AlarmResponse>(
+        {.method = NamedMethod{"/etcdserverpb.Maintenance/Alarm",
+                               &wire::AlarmResponse::default_instance()},
+         .request = std::make_shared<wire::AlarmRequest>(),
+         .attempt = {.timeout = kForever},
+         .patient = true},
+        [this](const Outcome<wire::AlarmResponse>& outcome) {
+          if (const auto* response = std::get_if<wire::AlarmResponse>(&outcome)) {
+            Record(response->header());
+            for (const auto& raised : response->alarms())
+              Note(wire::AlarmType_Name(raised.alarm()));
+          }
+          Read();
+        });
   }
 
   // Any answer will do, a denial included.
   void Read() {
-    step_ = rpc_.Call<wire::RangeResponse>(
+    step_ = link_.rpc.Call<wire::RangeResponse>(
         {.method = Method::kRange,
          .request = std::make_shared<wire::RangeRequest>(ProbingRead()),
          .attempt = {.timeout = kForever},
@@ -81,23 +107,37 @@ class EndpointCheck {
           }
           if (Classify(failure->status) != Fault::kNoLeader) return End(failure->status);
           status_.leader_id = 0;
+          status_.has_leader = false;
           End(absl::OkStatus());
         });
   }
 
-  void Record(const wire::StatusResponse& response, std::chrono::nanoseconds latency) {
-    cluster_id_ = response.header().cluster_id();
-    status_.member_id = response.header().member_id();
+  void Record(const wire::ResponseHeader& header) {
+    cluster_id_ = header.cluster_id();
+    status_.member_id = header.member_id();
+    status_.revision = header.revision();
+    status_.raft_term = header.raft_term();
+  }
+
+  void Record(const wire::StatusResponse& response) {
+    Record(response.header());
     status_.leader_id = response.leader();
+    status_.has_leader = response.leader() != 0;
+    status_.learner = response.islearner();
     status_.version = response.version();
-    status_.revision = response.header().revision();
     status_.database_bytes = response.dbsize();
-    status_.latency = std::chrono::duration_cast<std::chrono::microseconds>(latency);
-    status_.alarms.clear();
+    status_.database_bytes_in_use = response.dbsizeinuse();
+    status_.raft_index = response.raftindex();
+    status_.latency = std::chrono::duration_cast<std::chrono::microseconds>(loop().Now() - asked_);
+    for (const std::string& error : response.errors()) Note(error);
+  }
+
+  void Note(const std::string& trouble) {
+    std::vector<std::string>& alarms = status_.alarms;
     for (const char* alarm : {"NOSPACE", "CORRUPT"}) {
-      if (std::any_of(response.errors().begin(), response.errors().end(),
-                      [&](const std::string& error) { return absl::StrContains(error, alarm); })) {
-        status_.alarms.emplace_back(alarm);
+      if (absl::StrContains(trouble, alarm) &&
+          std::count(alarms.begin(), alarms.end(), alarm) == 0) {
+        alarms.emplace_back(alarm);
       }
     }
   }
@@ -112,19 +152,25 @@ class EndpointCheck {
     }
     step_.Cancel();
     // Later, because the router that is calling may be destroyed by it.
-    limit_ = router_.loop().Soon(std::move(done_));
+    limit_ = loop().Soon(std::move(done_));
   }
 
-  Router router_;
-  RpcClient rpc_;
+  Link link_;
   EndpointStatus status_;
   std::uint64_t cluster_id_ = 0;
+  core::TimePoint asked_{};
   core::Task done_;
   core::Pending limit_;
   core::Pending step_;
 };
 
 struct Survey {
+  void Start(RpcClient& client, Duration timeout) {
+    for (const Endpoint& endpoint : client.router().dialling().endpoints) {
+      checks.emplace_back(client, endpoint, timeout, [this] { OneEnded(); });
+    }
+  }
+
   // Clients that spread over two clusters would each see half of the job.
   EndpointStatus Judge(const EndpointCheck& check) const {
     for (const EndpointCheck& other : checks) {
@@ -146,20 +192,36 @@ struct Survey {
 
   core::Reply<std::vector<EndpointStatus>> reply;
   std::size_t ended = 0;
+  core::Pending discovery;
   std::list<EndpointCheck> checks;
 };
 
 }  // namespace
 
-core::Pending CheckHealth(core::Loop& loop, Queue& queue, const Settings& settings,
-                          Duration timeout, core::Reply<std::vector<EndpointStatus>> reply) {
+core::Pending CheckHealth(RpcClient& client, Duration timeout,
+                          core::Reply<std::vector<EndpointStatus>> reply) {
   auto survey = std::make_unique<Survey>();
   survey->reply = std::move(reply);
-  for (const Endpoint& endpoint : settings.endpoints) {
-    survey->checks.emplace_back(loop, queue, settings, endpoint, timeout,
-                                [&survey = *survey] { survey.OneEnded(); });
+  const std::vector<Endpoint> known = client.router().dialling().endpoints;
+  if (std::any_of(known.begin(), known.end(), [](const Endpoint& one) { return one.IsSrv(); })) {
+    // The search for a member looks the records up.
+    survey->discovery = client.router().WhenReady(
+        timeout / 2, [&survey = *survey, &client, timeout](const auto& /*either*/) {
+          survey.Start(client, timeout - timeout / 2);
+        });
+  } else {
+    survey->Start(client, timeout);
   }
   return core::Pending([survey = std::move(survey)] {});
+}
+
+core::Pending CheckEndpoint(RpcClient& client, const Endpoint& endpoint, Duration timeout,
+                            absl::AnyInvocable<void(EndpointStatus) &&> done) {
+  auto check = std::make_unique<std::optional<EndpointCheck>>();
+  check->emplace(client, endpoint, timeout, [&check = *check, done = std::move(done)]() mutable {
+    std::move(done)(check->status());
+  });
+  return core::Pending([check = std::move(check)] {});
 }
 
 }  // namespace muster::etcd

@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/worker.h"
+#include "etcd/srv.h"
 #include "io/host_port.h"
 
 namespace muster::etcd {
@@ -44,9 +46,41 @@ Lookups::Lookups(core::Loop& loop, const std::vector<Endpoint>& endpoints, TlsMa
                  Handlers handlers)
     : loop_(loop),
       handlers_(std::move(handlers)),
-      tls_(std::make_shared<const TlsMaterial>(std::move(tls))) {
-  for (const Endpoint& endpoint : endpoints) {
-    if (HasHostName(endpoint)) names_.push_back({endpoint});
+      tls_(std::make_shared<const TlsMaterial>(std::move(tls))),
+      given_(endpoints) {
+  UpdateNames();
+}
+
+std::vector<Endpoint> Lookups::endpoints() const {
+  std::vector<Endpoint> found;
+  for (const Name& name : names_) {
+    found.insert(found.end(), name.targets.begin(), name.targets.end());
+  }
+  std::vector<Endpoint> all = given_;
+  if (!found.empty()) std::erase_if(all, [](const Endpoint& given) { return given.IsSrv(); });
+  found.insert(found.end(), advertised_.begin(), advertised_.end());
+  for (const Endpoint& endpoint : found) {
+    if (std::count(all.begin(), all.end(), endpoint) == 0) all.push_back(endpoint);
+  }
+  return all;
+}
+
+void Lookups::SetAdvertised(std::vector<Endpoint> advertised) {
+  advertised_ = std::move(advertised);
+  UpdateNames();
+  handlers_.on_endpoints();
+}
+
+void Lookups::UpdateNames() {
+  const std::vector<Endpoint> wanted = endpoints();
+  names_.remove_if([&](const Name& name) {
+    return !name.endpoint.IsSrv() && std::count(wanted.begin(), wanted.end(), name.endpoint) == 0;
+  });
+  for (const Endpoint& endpoint : wanted) {
+    const auto same = [&](const Name& name) { return name.endpoint == endpoint; };
+    if (HasHostName(endpoint) && std::none_of(names_.begin(), names_.end(), same)) {
+      names_.push_back({endpoint});
+    }
   }
 }
 
@@ -78,14 +112,27 @@ void Lookups::Start(Lookup& lookup, Work work, Done<T> done) {
 void Lookups::Repeat() {
   if (Due(tls_lookup_)) RereadTls();
   for (Name& name : names_) {
-    if (!Due(name.lookup)) continue;
-    Start<std::vector<std::string>>(
+    if (Due(name.lookup)) LookUp(name);
+  }
+}
+
+void Lookups::LookUp(Name& name) {
+  if (!name.endpoint.IsSrv()) {
+    return Start<std::vector<std::string>>(
         name.lookup,
         [where = core::HostPort{name.endpoint.host, name.endpoint.port}] {
           return AddressesOf(where);
         },
         [this, &name](const Addresses& found) { handlers_.on_addresses(name.endpoint, found); });
   }
+  Start<std::vector<Endpoint>>(
+      name.lookup, [srv = name.endpoint] { return LookUpSrv(srv); },
+      [this, &name](absl::StatusOr<std::vector<Endpoint>> targets) {
+        if (!targets.ok()) return handlers_.on_addresses(name.endpoint, targets.status());
+        name.targets = *std::move(targets);
+        UpdateNames();
+        handlers_.on_endpoints();
+      });
 }
 
 void Lookups::RereadTls() {

@@ -1,8 +1,9 @@
-// What dialling needs and what may change meanwhile: the addresses of names, and the TLS files.
-// Either can block, so each is fetched on a thread of its own.
+// What dialling needs and what may change meanwhile: the endpoints, their addresses, and the TLS
+// files. Any can block, so each is fetched on a thread of its own.
 #pragma once
 
 #include <cstddef>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,6 +24,7 @@ bool HasHostName(const Endpoint& endpoint);
 class Lookups {
  public:
   struct Handlers {
+    absl::AnyInvocable<void()> on_endpoints;  // endpoints() may have changed.
     absl::AnyInvocable<void(const Endpoint&, const Addresses&)> on_addresses;
     absl::AnyInvocable<void()> on_tls;  // The files have been read, changed or not.
   };
@@ -33,6 +35,11 @@ class Lookups {
   // Starts those that are a second old.
   void Repeat();
   void RereadTls();
+
+  // Those given, and those that the cluster advertises. An SRV name stands for its targets as last
+  // found, or for itself while no such name has any.
+  std::vector<Endpoint> endpoints() const;
+  void SetAdvertised(std::vector<Endpoint> advertised);
 
   // The last files that were whole and belonged together. The pointer changes when they do.
   const std::shared_ptr<const TlsMaterial>& tls() const { return tls_; }
@@ -47,8 +54,11 @@ class Lookups {
   struct Name {
     Endpoint endpoint;
     Lookup lookup{};
+    std::vector<Endpoint> targets{};  // Of an SRV name.
   };
 
+  void UpdateNames();
+  void LookUp(Name& name);
   bool Due(const Lookup& lookup) const;
   template <class T, class Work>
   void Start(Lookup& lookup, Work work, Done<T> done);
@@ -59,7 +69,9 @@ class Lookups {
   std::shared_ptr<const TlsMaterial> tls_;
   absl::Status tls_problem_;  // As last logged.
   Lookup tls_lookup_;
-  std::vector<Name> names_;
+  const std::vector<Endpoint> given_;
+  std::vector<Endpoint> advertised_;
+  std::list<Name> names_;
 };
 
 }  // namespace muster::etcd

@@ -41,15 +41,28 @@ void Member::HangUp() {
   problem = absl::OkStatus();
 }
 
-Members::Members(core::Loop& loop, const std::vector<Endpoint>& endpoints, bool spares)
-    : loop_(loop), spares_(spares) {
+void Members::SetEndpoints(const std::vector<Endpoint>& endpoints, const Member* in_use) {
+  spares_ = may_have_spares_ && endpoints.size() == 1;
+  for (Member& member : members_) {
+    member.listed &= std::count(endpoints.begin(), endpoints.end(), member.endpoint) > 0;
+  }
   for (const Endpoint& endpoint : endpoints) {
-    Insert() = {.endpoint = endpoint, .name = endpoint.Name()};
-    if (!HasHostName(endpoint)) SetAddresses(endpoint, std::vector{endpoint.host}, nullptr);
+    const auto has = [&](const Member& one) { return one.listed && one.endpoint == endpoint; };
+    if (!HasHostName(endpoint)) {
+      SetAddresses(endpoint, std::vector{endpoint.host}, in_use);
+    } else if (std::none_of(begin(), end(), has)) {
+      Vacant(in_use) = {.endpoint = endpoint, .name = endpoint.Name()};
+    }
   }
 }
 
-Member& Members::Insert() {
+// One that is no longer listed, or else a new one at a random place.
+Member& Members::Vacant(const Member* in_use) {
+  for (Member& member : members_) {
+    if (member.listed || &member == in_use) continue;
+    member.HangUp();
+    return member;
+  }
   const auto place = static_cast<std::ptrdiff_t>(loop_.Random() % (members_.size() + 1));
   return *members_.emplace(std::next(members_.begin(), place));
 }
@@ -71,11 +84,8 @@ void Members::SetAddresses(const Endpoint& endpoint, const Addresses& addresses,
         })) {
       return;
     }
-    const auto unused = std::find_if(
-        begin(), end(), [&](const Member& member) { return !member.listed && &member != in_use; });
-    Member& member = unused != end() ? *unused : Insert();
-    member.HangUp();
-    member = {.endpoint = endpoint, .name = endpoint.Name(), .address = address, .spare = spare};
+    Vacant(in_use) = {
+        .endpoint = endpoint, .name = endpoint.Name(), .address = address, .spare = spare};
   };
   for (const std::string& address : *addresses) {
     add(address, /*spare=*/false);

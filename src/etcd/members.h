@@ -61,14 +61,16 @@ struct Member {
 // In the random order in which this client prefers them. A member's place in memory never changes.
 class Members {
  public:
-  Members(core::Loop& loop, const std::vector<Endpoint>& endpoints, bool spares);
+  // With `spares`, each address of a lone endpoint gets a spare.
+  Members(core::Loop& loop, bool spares) : loop_(loop), may_have_spares_(spares) {}
 
   auto begin() { return members_.begin(); }
   auto end() { return members_.end(); }
   auto begin() const { return members_.begin(); }
   auto end() const { return members_.end(); }
 
-  // Leaves the connection of `in_use` alone, even if its address is gone.
+  // These leave the connection of `in_use` alone, even if its address is gone.
+  void SetEndpoints(const std::vector<Endpoint>& endpoints, const Member* in_use);
   void SetAddresses(const Endpoint& endpoint, const Addresses& addresses, const Member* in_use);
   // There is one address in all.
   bool alone() const;
@@ -86,10 +88,11 @@ class Members {
   core::Failure WhyUnusable(bool ever_connected) const;
 
  private:
-  Member& Insert();
+  Member& Vacant(const Member* in_use);
 
   core::Loop& loop_;
-  const bool spares_;
+  const bool may_have_spares_;
+  bool spares_ = false;
   std::list<Member> members_;
   core::Epoch cluster_ = 0;
 };

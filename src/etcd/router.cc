@@ -51,20 +51,28 @@ Failure Dropped(const Member& member, const absl::Status& why) {
 
 }  // namespace
 
-Router::Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endpoints,
-               TlsMaterial tls, absl::AnyInvocable<void()> on_change)
+Router::Router(core::Loop& loop, Queue& queue, const Dialling& dialling,
+               absl::AnyInvocable<void()> on_change)
     : loop_(loop),
       queue_(queue),
       on_change_(std::move(on_change)),
-      members_(loop, endpoints, /*spares=*/on_change_ && endpoints.size() == 1),
-      lookups_(loop, endpoints, std::move(tls),
-               {.on_addresses =
+      arguments_(dialling.arguments),
+      members_(loop, /*spares=*/on_change_ != nullptr),
+      lookups_(loop, dialling.endpoints, dialling.tls,
+               {.on_endpoints =
+                    [this] {
+                      members_.SetEndpoints(lookups_.endpoints(), current_);
+                      ReviewAt(loop_.Now());
+                    },
+                .on_addresses =
                     [this](const Endpoint& endpoint, const Addresses& addresses) {
                       members_.SetAddresses(endpoint, addresses, current_);
                       ReviewAt(loop_.Now());
                     },
                 .on_tls = [this] { ReviewAt(loop_.Now()); }}),
-      silence_limit_(kMinSilence) {}
+      silence_limit_(kMinSilence) {
+  members_.SetEndpoints(dialling.endpoints, nullptr);
+}
 
 ConnectionState Router::state() const {
   ConnectionState state;
@@ -86,6 +94,14 @@ Member* Router::Current() const {
   return current_ != nullptr && current_->ready() ? current_ : nullptr;
 }
 
+Member* Router::Leaderless() {
+  if (Current() != nullptr || !two_clusters_.ok()) return nullptr;
+  for (Member& member : members_) {
+    if (member.ready() && member.leaderless && !members_.IsForeign(member)) return &member;
+  }
+  return nullptr;
+}
+
 Pending Router::WhenReady(Duration timeout, core::Reply<Member*> reply) {
   const auto once = [reply = std::make_shared<core::Reply<Member*>>(std::move(reply))](
                         const core::Outcome<Member*>& outcome) {
@@ -97,9 +113,10 @@ Pending Router::WhenReady(Duration timeout, core::Reply<Member*> reply) {
   return Pending([waiter = std::move(waiter), limit = std::move(limit)] {});
 }
 
-Pending Router::Track(Duration timeout, bool patient, DropHandler on_drop) {
+Pending Router::Track(Duration timeout, bool patient, DropHandler on_drop, Member* member) {
+  if (member == nullptr) member = current_;
   const std::uint64_t id = requests_tracked_++;
-  requests_.emplace(id, Tracked{current_, loop_.Now(), term_, patient, std::move(on_drop)});
+  requests_.emplace(id, Tracked{member, loop_.Now(), term_, patient, std::move(on_drop)});
   silence_limit_ = std::clamp(timeout, silence_limit_, kMaxSilence);
   if (current_ != nullptr) ReviewAt(SuspicionDue(*current_));
   Pending limit = loop_.After(timeout, [this, id, timeout] {
@@ -359,6 +376,7 @@ void Router::Leave(const absl::Status& why) {
   const Failure failure = Dropped(member, why);
   DropRequests(why, [](const Tracked& /*any*/) { return true; });
   streams_.NotifyOnce(failure);
+  if (on_change_) on_change_();
 }
 
 void Router::DropRequests(const absl::Status& why, absl::FunctionRef<bool(const Tracked&)> which) {
@@ -378,8 +396,9 @@ void Router::Dial(Member& member) {
   if (member.channel) member.HangUp();
   member.tls = lookups_.tls();
   member.dialled = loop_.Now();
-  member.channel = std::make_unique<Channel>(queue_, member.endpoint, member.address.value_or(""),
-                                             *member.tls, [this] { ReviewAt(loop_.Now()); });
+  member.channel =
+      std::make_unique<Channel>(queue_, member.endpoint, member.address.value_or(""), *member.tls,
+                                arguments_, [this] { ReviewAt(loop_.Now()); });
 }
 
 // A channel that has failed dials again by itself.

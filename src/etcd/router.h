@@ -30,6 +30,13 @@ namespace muster::etcd {
 // leader.
 wire::RangeRequest ProbingRead();
 
+// Where to dial, and how.
+struct Dialling {
+  std::vector<Endpoint> endpoints{};
+  TlsMaterial tls{};
+  ChannelArguments arguments{};
+};
+
 // All traffic goes to one member, chosen at random so that clients spread. A slow reply alone
 // proves nothing, so it only sets off a probe: a status request, which a member answers by itself,
 // and then a linearizable read, which one with a stalled disk does not.
@@ -45,9 +52,9 @@ class Router {
  public:
   using DropHandler = absl::AnyInvocable<void(core::Failure) &&>;
 
-  // `on_change` is told when state() may have changed. Without it, the router serves a health
-  // check: it logs nothing, and also uses a member that has no leader.
-  Router(core::Loop& loop, Queue& queue, const std::vector<Endpoint>& endpoints, TlsMaterial tls,
+  // `on_change` is told when state() may have changed. Without it, the router serves a Link:
+  // it logs nothing, and also uses a member that has no leader.
+  Router(core::Loop& loop, Queue& queue, const Dialling& dialling,
          absl::AnyInvocable<void()> on_change);
   Router(const Router&) = delete;
   Router& operator=(const Router&) = delete;
@@ -55,18 +62,27 @@ class Router {
 
   core::Loop& loop() const { return loop_; }
   ConnectionState state() const;
-  const TlsMaterial& tls() const { return *lookups_.tls(); }
+  Queue& queue() const { return queue_; }
+  // With the endpoints and the TLS files as they are now.
+  Dialling dialling() const { return {lookups_.endpoints(), *lookups_.tls(), arguments_}; }
+  // Besides the endpoints that were given, and in place of the last call's.
+  void SetAdvertised(std::vector<Endpoint> endpoints) {
+    lookups_.SetAdvertised(std::move(endpoints));
+  }
   // The highest that the current member has reported.
   Revision revision() const { return revision_; }
 
   // The member in use, if it is connected right now.
   Member* Current() const;
+  // While there is none: a connected member that has no leader, if any.
+  Member* Leaderless();
   // Waits for a member. It fails, with nothing sent, once all are known to be unusable.
   core::Pending WhenReady(Duration timeout, core::Reply<Member*> reply);
 
-  // Follows a request sent to the current member until the Pending goes. `on_drop` is called if it
-  // times out or, unless it is `patient`, if it should be given up before that.
-  core::Pending Track(Duration timeout, bool patient, DropHandler on_drop);
+  // Follows a request sent to `member`, or else the current one, until the Pending goes. `on_drop`
+  // is called if it times out or, unless it is `patient`, if it should be given up before that.
+  core::Pending Track(Duration timeout, bool patient, DropHandler on_drop,
+                      Member* member = nullptr);
   // Follows a stream to the current member. With `may_be_quiet`, silence alone sets off probes.
   core::Pending TrackStream(bool may_be_quiet, DropHandler on_drop);
 
@@ -114,6 +130,7 @@ class Router {
   core::Loop& loop_;
   Queue& queue_;
   absl::AnyInvocable<void()> on_change_;
+  const ChannelArguments arguments_;
   Members members_;
   Lookups lookups_;
   Member* current_ = nullptr;

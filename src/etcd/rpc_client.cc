@@ -65,33 +65,53 @@ class RpcClient::Request {
       Send(*std::move(route));
       return;
     }
+    if (SendWithoutLeader()) return;
     call_ = client.FindRoute(rpc_.attempt, rpc_.anonymous, [this](Outcome<Route> outcome) {
-      if (auto* failure = std::get_if<Failure>(&outcome)) return End(std::move(*failure));
-      Send(std::move(*std::get_if<Route>(&outcome)));
+      if (auto* found = std::get_if<Route>(&outcome)) return Send(std::move(*found));
+      if (!SendWithoutLeader()) End(std::move(*std::get_if<Failure>(&outcome)));
     });
   }
 
  private:
+  // A login needs a leader, so only an earlier one will do.
+  bool SendWithoutLeader() {
+    if (rpc_.require_leader || (client_.has_login() && !client_.token_)) return false;
+    Member* member = client_.router_.Leaderless();
+    if (member != nullptr) Send({member, client_.token_.value_or("")});
+    return member != nullptr;
+  }
+
   void Send(Route route) {
     route_ = std::move(route);
     if (rpc_.sent != nullptr) *rpc_.sent = true;
     const bool patient = rpc_.patient || rpc_.attempt.drops >= kMaxDrops;
-    tracked_ = client_.router_.Track(rpc_.attempt.timeout, patient, [this](Failure failure) {
-      if (!failure.dropped && ++client_.timeouts_ % kTimeoutsPerToken == 0) {
-        client_.DropToken(route_.token);
-      }
-      End(std::move(failure));
-    });
+    tracked_ = client_.router_.Track(
+        rpc_.attempt.timeout, patient,
+        [this](Failure failure) {
+          if (!failure.dropped && ++client_.timeouts_ % kTimeoutsPerToken == 0) {
+            client_.DropToken(route_.token);
+          }
+          End(std::move(failure));
+        },
+        route_.member);
     call_ = route_.member->channel->Call(
         rpc_.method, *rpc_.request, {route_.token, rpc_.require_leader},
         [this, floor = client_.router_.revision()](const absl::StatusOr<Message*>& response) {
           if (!response.ok()) return End(client_.Interpret(route_, response.status()));
           client_.timeouts_ = 0;
-          // Only these are sure to reflect all that came before them.
-          const bool linearizable = rpc_.method == Method::kRange || rpc_.method == Method::kTxn;
-          client_.router_.Served(*route_.member, header_of_(**response), linearizable ? floor : 0);
+          Note(header_of_(**response), floor);
           End(*response);
         });
+  }
+
+  void Note(const wire::ResponseHeader& header, Revision floor) {
+    const Method* method = std::get_if<Method>(&rpc_.method);
+    if (!rpc_.require_leader || method == nullptr) {
+      return client_.router_.Heard(*route_.member, header);
+    }
+    // Only these are sure to reflect all that came before them.
+    const bool linearizable = *method == Method::kRange || *method == Method::kTxn;
+    client_.router_.Served(*route_.member, header, linearizable ? floor : 0);
   }
 
   void End(Outcome<Message*> outcome) {

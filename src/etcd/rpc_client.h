@@ -20,13 +20,13 @@ struct Credentials {
 };
 
 struct Rpc {
-  Method method{};
+  AnyMethod method{};
   std::shared_ptr<const Message> request{};
   core::Attempt attempt{};
   bool patient = false;  // It cannot be repeated, so it is not dropped early.
   bool anonymous = false;
-  bool require_leader = true;
-  bool* sent = nullptr;  // If given, set once the request may have left the process.
+  bool require_leader = true;  // False: a member without one will do, and proves nothing by it.
+  bool* sent = nullptr;        // If given, set once the request may have left the process.
 };
 
 // Where a request goes, and with which token. Use it at once.
@@ -41,6 +41,7 @@ class RpcClient {
       : router_(router), credentials_(std::move(credentials)) {}
 
   Router& router() const { return router_; }
+  const Credentials& credentials() const { return credentials_; }
 
   // `Response` is the method's.
   template <class Response>
