@@ -22,6 +22,10 @@ TEST(Endpoints, AsPeopleTypeThem) {
   EXPECT_EQ(Parsed({"a:1", "b:2"}), "a:1 b:2 /");
   EXPECT_EQ(Parsed({" a:1 , b:2,\r\n"}), "a:1 b:2 /");
   EXPECT_EQ(Parsed({"a:1 b:2,a:1"}), "a:1 b:2 /");
+  EXPECT_EQ(Parsed({"h1:2379;h2:2379"}), "h1:2379 h2:2379 /");
+  EXPECT_EQ(Parsed({";http://a/; https://b;;unix:/c;"}), "a:2379 b:2379+tls unix:/c /");
+  EXPECT_EQ(Parsed({"etcd://a/d;etcd://b/d"}), "a:2379 b:2379 /d");
+  EXPECT_EQ(Parsed({"etcd://a;b/d;e"}), "a:2379 b:2379 /d;e");
   EXPECT_EQ(Parsed({"HTTP://Node-1.Example/"}), "node-1.example:2379 /");
   EXPECT_EQ(Parsed({"etcd://[::1],ETCD://[FE80::1%eth0]:7"}), "[::1]:2379 [fe80::1%eth0]:7 /");
   EXPECT_EQ(Parsed({"[FE80::1%enP2s0]"}), "[fe80::1%enP2s0]:2379 /");
@@ -43,7 +47,9 @@ TEST(Endpoints, AnErrorQuotesTheBadPart) {
   EXPECT_THAT(Parsed({"[::1"}), HasSubstr("not closed"));
   EXPECT_THAT(Parsed({"[a]:1"}), HasSubstr("\"a\" is no IPv6"));
   EXPECT_THAT(Parsed({"127.0.0.256"}), HasSubstr("\"127.0.0.256\" is no host"));
-  EXPECT_THAT(Parsed({"a;b"}), HasSubstr("\"a;b\""));
+  EXPECT_THAT(Parsed({"a|b"}), HasSubstr("\"a|b\""));
+  EXPECT_THAT(Parsed({"a;me:hunter2;x@b"}), AllOf(HasSubstr("'@'"), Not(HasSubstr("hunter2"))));
+  EXPECT_THAT(Parsed({"_etcd-client._tcp.a:2379"}), HasSubstr("SRV records give the port"));
   EXPECT_THAT(Parsed({"zk://a"}), HasSubstr("scheme \"zk\""));
   EXPECT_THAT(Parsed({"a/x,b/y"}), HasSubstr("another directory"));
   EXPECT_THAT(Parsed({"etcd://a/my team"}), HasSubstr("after the last endpoint"));
