@@ -13,7 +13,11 @@ using Statuses = std::vector<EndpointStatus>;
 bool Answered(const EndpointStatus& status) { return status.error.ok(); }
 
 bool Healthy(const EndpointStatus& status) {
-  return Answered(status) && status.leader_id != 0 && status.alarms.empty();
+  return Answered(status) && status.has_leader && status.alarms.empty();
+}
+
+const char* Verdict(const EndpointStatus& status) {
+  return !Healthy(status) ? "unhealthy" : status.learner ? "learner" : "healthy";
 }
 
 // As etcdctl prints ids. As numbers they would be too large for many readers of JSON.
@@ -24,12 +28,17 @@ std::string AsJson(const Statuses& statuses) {
   for (const EndpointStatus& status : statuses) {
     Json item = Json::Object();
     item.Set("endpoint", status.endpoint).Set("healthy", Healthy(status));
-    if (Answered(status)) {
+    if (Answered(status) && status.restricted) {
+      // The rest is left out, since zeros would be taken for facts.
+      if (status.member_id != 0) item.Set("member", Hex(status.member_id));
+      item.Set("alarms", status.alarms).Set("learner", status.learner).Set("restricted", true);
+    } else if (Answered(status)) {
       item.Set("member", Hex(status.member_id));
       item.Set("leader", status.leader_id == 0 ? "" : Hex(status.leader_id));
       item.Set("is_leader", status.leader_id == status.member_id).Set("version", status.version);
       item.Set("revision", status.revision).Set("database_bytes", status.database_bytes);
-      item.Set("latency_us", status.latency.count()).Set("alarms", status.alarms);
+      item.Set("latency_us", status.latency.count()).Set("learner", status.learner);
+      item.Set("alarms", status.alarms);
     } else {
       item.Set("error", core::MessageOf(status.error));
     }
@@ -47,10 +56,16 @@ std::string AsTable(const Statuses& statuses) {
       continue;
     }
     const std::chrono::duration<double, std::milli> latency = status.latency;
-    rows.push_back({status.endpoint, Healthy(status) ? "healthy" : "unhealthy",
-                    Hex(status.member_id), status.leader_id == 0 ? "none" : Hex(status.leader_id),
-                    Printable(status.version), absl::StrFormat("%.1fms", latency.count()),
-                    status.alarms.empty() ? "none" : Printable(absl::StrJoin(status.alarms, ","))});
+    Row row = {status.endpoint,
+               Verdict(status),
+               Hex(status.member_id),
+               status.leader_id == 0 ? "none" : Hex(status.leader_id),
+               Printable(status.version),
+               absl::StrFormat("%.1fms", latency.count()),
+               status.alarms.empty() ? "none" : Printable(absl::StrJoin(status.alarms, ","))};
+    if (status.restricted) row[3] = row[4] = "?";
+    if (status.restricted && status.member_id == 0) row[2] = row[5] = row[6] = "?";
+    rows.push_back(std::move(row));
   }
   return FormatTable(rows);
 }
