@@ -25,6 +25,7 @@ constexpr auto kKnown = std::to_array<std::pair<const char*, Fault>>({
     {"authentication is not enabled", Fault::kLoginOff},
     {"authentication failed", Fault::kBadLogin},
     {"etcdserver: permission denied", Fault::kDenied},
+    {"auth: permission denied", Fault::kDenied},
     {"database space exceeded", Fault::kNoSpace},
     {"etcdserver: request is too large", Fault::kTooBig},
     {"grpc: received message larger than max", Fault::kTooBig},

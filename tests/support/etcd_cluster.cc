@@ -270,8 +270,8 @@ void EtcdCluster::RestoreSnapshot(const std::string& path, ClusterId id) {
   EraseData(id);
   for (const auto& member : members_) {
     std::vector<std::string> args = IdentityFlags(*member);
-    args.insert(args.begin(), {"snapshot", "restore", path});
-    OutputOf(RunEtcdctl(endpoints(), args));
+    args.insert(args.begin(), {RestoreProgram(), "snapshot", "restore", path});
+    OutputOf(Run(args));
   }
   StartAll();
 }

@@ -12,6 +12,12 @@ std::string Variable(const char* name) {
 
 bool IsProgram(const std::string& path) { return access(path.c_str(), X_OK) == 0; }
 
+std::optional<std::string> BesideEtcd(const char* name) {
+  const std::string server = EtcdProgram();
+  const std::string beside = server.substr(0, server.rfind('/') + 1) + name;
+  return IsProgram(beside) ? std::optional(beside) : std::nullopt;
+}
+
 }  // namespace
 
 std::string EtcdProgram() {
@@ -22,11 +28,9 @@ std::string EtcdProgram() {
   return IsProgram(unpacked) ? unpacked : "etcd";
 }
 
-std::string EtcdctlProgram() {
-  const std::string server = EtcdProgram();
-  const std::string beside = server.substr(0, server.rfind('/') + 1) + "etcdctl";
-  return IsProgram(beside) ? beside : "etcdctl";
-}
+std::string EtcdctlProgram() { return BesideEtcd("etcdctl").value_or("etcdctl"); }
+
+std::string RestoreProgram() { return BesideEtcd("etcdutl").value_or(EtcdctlProgram()); }
 
 RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
                      const std::vector<std::string>& args, const ProcessOptions& options) {

@@ -13,6 +13,9 @@ std::string EtcdProgram();
 // The etcdctl that lies beside the server, else the one on PATH.
 std::string EtcdctlProgram();
 
+// What has `snapshot restore`: etcdutl, which alone has it from etcd 3.6, else etcdctl.
+std::string RestoreProgram();
+
 RunResult RunEtcdctl(const std::vector<std::string>& endpoints,
                      const std::vector<std::string>& args, const ProcessOptions& options = {});
 

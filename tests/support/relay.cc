@@ -60,7 +60,7 @@ struct Rules {
   bool stalled = false;
   milliseconds request_delay{0}, reply_delay{0};
   std::vector<std::string> banned{};
-  std::optional<std::string> swallowed{};
+  std::optional<std::string> swallowed{}, garbled{};
   std::vector<Fault> armed{};
 };
 
@@ -242,8 +242,11 @@ class Relay::Impl {
 
   void ReadServer(Connection& connection) {
     if (!connection.server.open()) return;
-    const std::string bytes = connection.server.Receive();
+    std::string bytes = connection.server.Receive();
     if (bytes.empty()) return;
+    if (rules.garbled) {
+      if (const std::size_t at = bytes.find(*rules.garbled); at != bytes.npos) bytes[at] ^= 1;
+    }
     const std::vector<Frame> frames = connection.splitter.FromServer(bytes);
     const bool answered = std::any_of(frames.begin(), frames.end(), [&](const Frame& frame) {
       return frame.is_answer && connection.marked_streams.contains(frame.stream);
@@ -318,6 +321,10 @@ void Relay::Ban(std::vector<std::string> texts) {
 
 void Relay::SwallowRequests(std::string text) {
   impl_->Control([&] { impl_->rules.swallowed = std::move(text); });
+}
+
+void Relay::GarbleReplies(std::string text) {
+  impl_->Control([&] { impl_->rules.garbled = std::move(text); });
 }
 
 void Relay::DropNextReply(std::string text) {

@@ -47,6 +47,9 @@ class Relay {
   // Loses each request that contains `text`, so its call waits while others are answered.
   void SwallowRequests(std::string text);
 
+  // Changes the first byte of `text` wherever it arrives from the server in one piece.
+  void GarbleReplies(std::string text);
+
   // The next two arm one fault each, for the next request that contains `text`; "" matches any. A
   // request is a plain-text gRPC message, or for other protocols what arrives in one piece.
 
@@ -58,7 +61,8 @@ class Relay {
   // Delivers the held requests and waits for the server. Returns how many of them it answered.
   int ReleaseHeld();
 
-  // Ends refusals, stalls, delays, bans and swallowing, and disarms the faults that have not fired.
+  // Ends refusals, stalls, delays, bans, swallowing and garbling, and disarms the faults that have
+  // not fired.
   void Heal();
 
  private:
