@@ -110,7 +110,7 @@ absl::StatusOr<std::size_t> TorchKeys::Run(Client& client, std::string_view inpu
   TorchReader in{input};
   const std::size_t kind = in.Number(1) + (client.greeted_ ? 0 : 1);
   if (kind >= std::size(kTorchArguments)) {
-    return absl::UnimplementedError(absl::StrCat("muster does not know its call number ", kind));
+    return absl::InvalidArgumentError(absl::StrCat("muster does not know its call number ", kind));
   }
   Request request{static_cast<TorchCall>(kind)};
   const auto key = [&] {
@@ -227,7 +227,7 @@ absl::StatusOr<std::int64_t> TorchKeys::Add(const std::string& key, std::int64_t
     return absl::InvalidArgumentError("it added to " + core::Quote(key) + ", which is no number");
   }
   if (__builtin_add_overflow(sum, amount, &sum)) {
-    return absl::OutOfRangeError("the sum in " + core::Quote(key) + " overflows");
+    return absl::InvalidArgumentError("the sum in " + core::Quote(key) + " overflows");
   }
   values_[key] = Counted(key, std::to_string(sum));
   return sum;

@@ -6,6 +6,7 @@
 #include "embedded/codec.h"
 #include "embedded/paddle_routes.h"
 #include "embedded/store_routes.h"
+#include "embedded/torch_keys.h"
 #include "http/message.h"
 #include "io/loop.h"
 #include "target.h"
@@ -150,6 +151,24 @@ bool HttpCalls(std::string_view input) {
   return !refused;
 }
 
+// One connection to the workers' store, whose bytes arrive one by one.
+bool TorchCalls(std::string_view input) {
+  struct Deaf final : TorchKeys::Client {
+    void Send(const std::vector<TorchKeys::Bytes>& /*reply*/) override {}
+  } client;
+  TorchKeys keys;
+  absl::StatusOr<std::size_t> used = 0;
+  for (std::size_t arrived = 1; used.ok() && arrived <= input.size(); ++arrived) {
+    used = keys.Run(client, input.substr(0, arrived));
+    if (used.value_or(0) == 0) continue;
+    MUSTER_PROPERTY(*used == arrived);
+    input.remove_prefix(std::exchange(arrived, 0));
+  }
+  keys.Forget(client);
+  MUSTER_PROPERTY(keys.bytes() < std::size_t{1} << 30);  // The count has not gone below zero.
+  return used.ok() ? input.empty() : Refused(used.status());
+}
+
 template <class Call>
 char ByteFor() {
   const auto named = [](const Route& route) { return route.name == Call::kRoute; };
@@ -174,7 +193,13 @@ std::vector<Target> HttpTargets() {
                 .then = {Op::Put("a", "b", lease.id), Op::Read(KeyRange::Between("a", "c"))},
                 .otherwise = {Op::Delete(KeyRange::Prefix("a"))}};
   const PollCall poll{{{KeyRange::Key("a"), 1}, {KeyRange::From("")}}, Duration(5'000)};
+  const std::string one("\1\0\0\0\0\0\0\0", 8), key = one + "k";
+  const std::string greeting("\0\xce\xf7\x85\x3c", 5);
   return {
+      {"torch_calls",
+       TorchCalls,
+       {greeting + "\6" + one + key + "\4" + key + one + "\16" + key + key + "\22" + key + one,
+        "\3" + key + one + "\2" + key}},
       {"http_head",
        HttpHead,
        {"PUT /k HTTP/1.1\r\nAuthorization: Bearer t\r\nContent-Length: 2\r\n\r\nab",
