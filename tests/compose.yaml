@@ -1,21 +1,42 @@
-# One etcd in a container, for the suites that inject no faults. See docs/testing.md.
+# Three etcd members, for the tests that inject no faults. They use the host's network, and listen on
+# loopback only. `scripts/test --container` runs each `command` below, with free ports in the
+# variables. It needs no compose tool: that of Debian 12's Podman cannot use the host's network.
+x-member: &member
+  image: ${MUSTER_TEST_IMAGE:?name an image that has /usr/local/bin/etcd}
+  network_mode: host
+  tmpfs: /data
+
 services:
-  etcd:
-    build:
-      dockerfile_inline: |
-        FROM debian:bookworm-slim
-        RUN apt-get update && apt-get install -y --no-install-recommends etcd-server etcd-client
+  etcd1:
+    <<: *member
     command:
-      - etcd
+      - /usr/local/bin/etcd
+      - --name=etcd1
       - --data-dir=/data/etcd
-      - --listen-client-urls=http://0.0.0.0:2379
-      - --advertise-client-urls=http://127.0.0.1:23790
-    # Not etcd's usual port, which a real one may have.
-    ports:
-      - 127.0.0.1:23790:2379
-    tmpfs:
-      - /data
-    healthcheck:
-      test: [CMD, etcdctl, endpoint, health]
-      interval: 1s
-      retries: 30
+      - --listen-client-urls=http://127.0.0.1:${CLIENT1:-23791}
+      - --advertise-client-urls=http://127.0.0.1:${CLIENT1:-23791}
+      - --listen-peer-urls=http://127.0.0.1:${PEER1:-23801}
+      - --initial-advertise-peer-urls=http://127.0.0.1:${PEER1:-23801}
+      - --initial-cluster=etcd1=http://127.0.0.1:${PEER1:-23801},etcd2=http://127.0.0.1:${PEER2:-23802},etcd3=http://127.0.0.1:${PEER3:-23803}
+  etcd2:
+    <<: *member
+    command:
+      - /usr/local/bin/etcd
+      - --name=etcd2
+      - --data-dir=/data/etcd
+      - --listen-client-urls=http://127.0.0.1:${CLIENT2:-23792}
+      - --advertise-client-urls=http://127.0.0.1:${CLIENT2:-23792}
+      - --listen-peer-urls=http://127.0.0.1:${PEER2:-23802}
+      - --initial-advertise-peer-urls=http://127.0.0.1:${PEER2:-23802}
+      - --initial-cluster=etcd1=http://127.0.0.1:${PEER1:-23801},etcd2=http://127.0.0.1:${PEER2:-23802},etcd3=http://127.0.0.1:${PEER3:-23803}
+  etcd3:
+    <<: *member
+    command:
+      - /usr/local/bin/etcd
+      - --name=etcd3
+      - --data-dir=/data/etcd
+      - --listen-client-urls=http://127.0.0.1:${CLIENT3:-23793}
+      - --advertise-client-urls=http://127.0.0.1:${CLIENT3:-23793}
+      - --listen-peer-urls=http://127.0.0.1:${PEER3:-23803}
+      - --initial-advertise-peer-urls=http://127.0.0.1:${PEER3:-23803}
+      - --initial-cluster=etcd1=http://127.0.0.1:${PEER1:-23801},etcd2=http://127.0.0.1:${PEER2:-23802},etcd3=http://127.0.0.1:${PEER3:-23803}
