@@ -52,7 +52,7 @@ struct LaunchOptions {
   // Empty: the address of the interface that leads to `store_url`. Its `rejoin_timeout` is raised
   // to grace_period + 10 s.
   MasterOptions node{};
-  std::string store_url{};  // Only for finding that address: the store is Create's argument.
+  std::string store_url{};  // Only for addresses and ports: the store is Create's argument.
   std::optional<int> node_rank{};
   std::string value{};  // Added to what the peers are told about this node.
 
@@ -87,8 +87,8 @@ struct LaunchOptions {
   // The workers' MASTER_ADDR and MASTER_PORT. Empty and 0: rank 0's address, and a free port there.
   std::string master_addr{};
   int master_port = 0;
-  // Where the embedded master has that address and port, set this to call JobStore's function of
-  // the same name. The workers then use PyTorch's store on the master, or else a free port.
+  // Set it to call JobStore::BeginGeneration. If master_port is the embedded master's, the workers
+  // then use PyTorch's store on that master. Without it, or if it says no, they get a free port.
   std::function<absl::StatusOr<bool>(std::int64_t, const CallOptions&)> begin_generation{};
 };
 

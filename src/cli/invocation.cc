@@ -23,7 +23,7 @@
 namespace muster::cli {
 namespace {
 
-constexpr int kPeersWithinUsualLimit = 64;
+constexpr int kPeersWithinUsualLimit = 64, kWorkersWithinUsualLimit = 128;
 
 absl::StatusOr<LogLevel> ParseLogLevel(const std::string& text) {
   const std::string name = absl::AsciiStrToLower(text);
@@ -81,11 +81,20 @@ absl::StatusOr<EtcdOptions> WithVariables(EtcdOptions flags) {
 }
 
 // For JobStoreOptions::job. A worker may run any job on its launcher's master, which outlives it.
-std::string JobFor(const Arguments& arguments, const std::optional<std::string>& url) {
+std::string JobFor(const std::string& job, const std::optional<std::string>& url) {
   const char* inherited = std::getenv("MUSTER_MASTER");
   const bool in_worker = std::getenv("MUSTER_GENERATION") != nullptr;
   if (in_worker && inherited != nullptr && url == inherited) return "";
-  return arguments.Find("job").value_or("default");
+  return job;
+}
+
+// For JobStoreOptions::host.
+std::optional<bool> ShouldHost(std::string_view command, const std::string& url,
+                               std::optional<bool> asked) {
+  // `muster serve` prints this form, and must find its port free when it is started again.
+  if (absl::StartsWithIgnoreCase(absl::StripLeadingAsciiWhitespace(url), "http://")) return false;
+  const bool wildcard = url.starts_with("0.0.0.0:") || url.starts_with("[::]:");
+  return !asked && wildcard && command == "run" ? true : asked;
 }
 
 }  // namespace
@@ -169,8 +178,11 @@ absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
   return client;
 }
 
-absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max_peers) {
+absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command,
+                                               const LaunchOptions& options) {
   if (store_) return *store_;
+  const MasterOptions& node = options.node;
+  const int max_peers = node.max_peers;
   const std::optional<std::string> url = MasterUrl();
   const char* variable = std::getenv("ETCDCTL_ENDPOINTS");
   const bool has_endpoints =
@@ -194,20 +206,34 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command, int max
   }
 
   // Before a master starts, since it sizes itself by the limit.
-  if (max_peers > kPeersWithinUsualLimit) RaiseDescriptorLimit();
-  absl::StatusOr<JobStore> opened = JobStore::Open({.url = url.value_or(""),
-                                                    .alone = max_peers == 1,
-                                                    .first_node = !url,
-                                                    .listen_host = arguments_.Text("host"),
-                                                    .connect = connect,
-                                                    .call = call_,
-                                                    .job = JobFor(arguments_, url),
-                                                    .no_auth = no_auth});
+  if (max_peers > kPeersWithinUsualLimit || max_peers * options.workers > kWorkersWithinUsualLimit)
+    RaiseDescriptorLimit();
+  const Duration host_timeout = arguments_.Get("outage-limit")
+                                    ? std::max<Duration>(options.outage_limit, node.heartbeat_ttl)
+                                    : std::max<Duration>(2 * node.heartbeat_ttl, Duration{1});
+  absl::StatusOr<JobStore> opened =
+      JobStore::Open({.url = url.value_or(""),
+                      .alone = max_peers == 1,
+                      .first_node = !url,
+                      .listen_host = arguments_.Text("host"),
+                      .connect = connect,
+                      .call = call_,
+                      .job = JobFor(node.job, url),
+                      .no_auth = no_auth,
+                      .host = ShouldHost(command, url.value_or(""), options.is_host),
+                      .min_nodes = node.min_peers,
+                      .max_nodes = max_peers,
+                      .host_timeout = host_timeout});
   if (!opened.ok()) return opened.status();
   job_store_ = *std::move(opened);
   store_ = job_store_->store();
   if (hosts_store() && !url) ShowJoinCommand(*job_store_, command, arguments_, from_home);
   return *store_;
+}
+
+absl::Status Invocation::CauseOf(const absl::Status& error) const {
+  const absl::Status host = job_store_ ? job_store_->host_status() : absl::OkStatus();
+  return host.ok() || StopSignal() != 0 ? error : host;
 }
 
 void Invocation::CloseStore(int exit_code) {

@@ -9,6 +9,7 @@
 #include "base/arguments.h"
 #include "muster/connect.h"
 #include "muster/etcd_client.h"
+#include "muster/launcher.h"
 #include "muster/store.h"
 
 namespace muster::cli {
@@ -41,7 +42,10 @@ class Invocation {
   absl::StatusOr<RetryingEtcdClient> OpenEtcd();
   // The store for a node of a job, which `command` joins. This process may host it, and if none is
   // named it does, and shows how the others join. Calling it again gives the same store.
-  absl::StatusOr<Store> OpenJobStore(std::string_view command, int max_peers);
+  absl::StatusOr<Store> OpenJobStore(std::string_view command, const LaunchOptions& options);
+  const JobStore& job_store() const { return *job_store_; }  // Once that has succeeded.
+  // If the node that hosts the master is gone, that is the cause of any `error`.
+  absl::Status CauseOf(const absl::Status& error) const;
   bool hosts_store() const { return job_store_ && job_store_->hosts_store(); }
   // main calls this once the command has returned, so that its receipts leave the store. A host
   // goes on serving until the others are done.

@@ -49,7 +49,7 @@ absl::StatusOr<FoundJob> FindJob(Invocation& invocation) {
   return AskForAnId(ours.empty() ? *all : ours);
 }
 
-absl::Status FollowJob(const FoundJob& job, const CallOptions& call,
+absl::Status FollowJob(const FoundJob& job, const CallOptions& call, Duration outage_limit,
                        const std::function<bool(const absl::StatusOr<JobStatus>&)>& show) {
   using Clock = std::chrono::steady_clock;
   const core::TimePoint end = core::Later(Clock::now(), call.timeout.value_or(kForever));
@@ -63,13 +63,19 @@ absl::Status FollowJob(const FoundJob& job, const CallOptions& call,
         newest = std::move(status);
         changed.notify_one();
       });
-  for (;;) {
+  for (core::TimePoint heard = Clock::now();;) {
     if (news && !news->ok() && !absl::IsNotFound(news->status())) return news->status();
     if ((news && !show(*news)) || Clock::now() >= end) return absl::OkStatus();
     std::unique_lock lock(mutex);
     changed.wait_until(lock, call.stop, std::min(end, Clock::now() + kOutputCheckGap),
                        [&] { return newest.has_value(); });
     news = std::exchange(newest, std::nullopt);
+    lock.unlock();
+    const ConnectionState link = job.store.state();
+    if (link.phase == ConnectionState::Phase::kConnected) heard = Clock::now();
+    if (!news && Clock::now() > core::Later(heard + kOutputCheckGap, outage_limit)) {
+      return absl::UnavailableError("the store is out of reach: " + link.detail);
+    }
     if (call.stop.stop_requested()) return core::StoppedError();
     if (absl::Status output = CheckStdout(); !output.ok()) return output;
   }

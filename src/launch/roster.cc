@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "connect/url.h"
 #include "io/files.h"
 #include "launch/config/raw_settings.h"
 #include "launch/network.h"
@@ -62,8 +63,8 @@ Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) 
   const Round& round = roster.round;
   const NodeCard& first = roster.nodes[0];
   const std::string world = to_string(roster.world_size), local = to_string(options.workers);
-  // Not if the master has that port and another job's workers use it.
-  const bool as_typed = roster.agent_store || !options.begin_generation;
+  // Not if the master has that port, and does not serve these workers there.
+  const bool as_typed = roster.agent_store || !MasterHasWorkersPort(options);
   Environment env = {
       {"MUSTER_GENERATION", to_string(round.generation)},
       {"GROUP_RANK", to_string(round.rank)},
@@ -168,6 +169,12 @@ absl::StatusOr<Roster> ReadRoster(Round round) {
     }
   }
   return roster;
+}
+
+bool MasterHasWorkersPort(const LaunchOptions& options) {
+  const absl::StatusOr<StoreUrl> url = ParseStoreUrl(options.store_url);
+  return url.ok() && url->scheme == StoreUrl::Scheme::kHttp &&
+         url->master.port == options.master_port;
 }
 
 absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions& options,

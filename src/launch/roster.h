@@ -41,6 +41,9 @@ struct Roster {
 // InvalidArgument names a peer that is no launcher, or whose address the others cannot use.
 absl::StatusOr<Roster> ReadRoster(Round round);
 
+// Whether the port that the workers are to be told is that of the embedded master.
+bool MasterHasWorkersPort(const LaunchOptions& options);
+
 // Each of this node's workers' variables. `folder` is for files that they are told of.
 absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions& options,
                                                             const Roster& roster,

@@ -121,7 +121,7 @@ void SupervisorDriver::Do(const action::Join& /*join*/) {
     absl::StatusOr<Roster> roster =
         joiner_.Join(master_, stop, [this] { inbox_.Post(Telling(event::Spare{})); });
     if (!roster.ok()) return Telling(event::JoinFailed{roster.status()});
-    if (options_.begin_generation) {
+    if (options_.begin_generation && MasterHasWorkersPort(options_)) {
       const absl::StatusOr<bool> ours = options_.begin_generation(
           roster->round.generation, {.timeout = options_.join_timeout, .stop = stop});
       if (!ours.ok()) return Telling(event::JoinFailed{ours.status()});

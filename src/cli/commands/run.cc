@@ -5,7 +5,6 @@
 #include <csignal>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -31,8 +30,6 @@ namespace {
 using launch::LaunchSettings;
 
 constexpr int kWorkersWithinUsualLimit = 32;
-// For a host that is told to stop: its peers have yet to read that it has left.
-constexpr Duration kFarewell{250};
 
 // The other switches, and other launchers' flags, show in the settings that they change.
 bool IsShown(const Option& flag) {
@@ -114,13 +111,16 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, Signal
   const auto deadline = std::chrono::steady_clock::now() + options.join_timeout;
   absl::StatusOr<Store> store;
   do {
-    store = invocation.OpenJobStore("run", options.node.max_peers);
+    store = invocation.OpenJobStore("run", options);
   } while (IsUnreachable(store.status()) && std::chrono::steady_clock::now() < deadline);
   if (!store.ok()) return store.status();
 
   options.node.hosts_store = invocation.hosts_store();
   if (options.store_url.empty()) options.store_url = CurrentEnvironment()["ETCDCTL_ENDPOINTS"];
   options.store_url = invocation.arguments().Find("endpoints").value_or(options.store_url);
+  options.begin_generation = [&](std::int64_t generation, const CallOptions& call) {
+    return invocation.job_store().BeginGeneration(generation, call);
+  };
   std::optional<ProgressDisplay> display;
   core::Worker painter("muster-progress");  // A console that hangs must not hold up the job.
   options.on_progress = [&](const std::optional<Progress>& progress) {
@@ -139,8 +139,9 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, Signal
   signals.Attach(&*launcher);
   const absl::StatusOr<LaunchResult> result = launcher->Run({.stop = StopToken()});
   signals.Attach(nullptr);
-  if (!result.ok()) return result.status();
+  if (!result.ok()) return invocation.CauseOf(result.status());
   const bool silent = result->exit_code == kExitBrokenPipe && !result->failure;
+  if (!silent) invocation.job_store().Finish();
   if (result->exit_code != kExitDone && !silent) TellUnlessStuck(result->report);
   return result->exit_code;
 }
@@ -151,7 +152,6 @@ int LaunchAndClose(Invocation& invocation, const LaunchOptions& options, SignalT
   int code = result.ok() ? *result : ExitCodeFor(result.status());
   if (!result.ok() && StopToken().stop_requested()) {
     code = kExitSignalBase + StopSignal();
-    if (invocation.hosts_store()) std::this_thread::sleep_for(kFarewell);
   } else if (!result.ok()) {
     TellUnlessStuck(core::MessageOf(result.status()));
   }

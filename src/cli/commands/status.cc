@@ -23,7 +23,7 @@ absl::StatusOr<int> Status(Invocation& invocation) {
   bool told_of_absence = false;
   absl::StatusOr<int> printed = kExitDone;
   const absl::Status followed =
-      FollowJob(*job, invocation.call(), [&](const absl::StatusOr<JobStatus>& status) {
+      FollowJob(*job, invocation.call(), kForever, [&](const absl::StatusOr<JobStatus>& status) {
         if (!std::exchange(told_of_absence, !status.ok()) && !status.ok()) {
           Tell(core::MessageOf(status.status()) + "; waiting for it");
         }

@@ -36,7 +36,7 @@ absl::StatusOr<int> Sync(Invocation& invocation) {
   if (node.order == RankOrder::kAddress && node.address.empty()) {
     return absl::InvalidArgumentError("--sort-ip needs this node's IP address in --host");
   }
-  const absl::StatusOr<Store> store = invocation.OpenJobStore("sync", node.max_peers);
+  const absl::StatusOr<Store> store = invocation.OpenJobStore("sync", options);
   if (!store.ok()) return store.status();
   node.hosts_store = invocation.hosts_store();
   absl::StatusOr<Master> master = Master::Create(*store, node);
@@ -46,8 +46,9 @@ absl::StatusOr<int> Sync(Invocation& invocation) {
   sync.rank_only = arguments.Flag("rank-only");
   const absl::StatusOr<Round> round = SyncShowingProgress(*master, sync);
   if (IsJobEnded(round.status())) return WithExitCode(round.status(), kExitNo);
-  if (!round.ok()) return round.status();
+  if (!round.ok()) return invocation.CauseOf(round.status());
   absl::StatusOr<int> printed = Print(AsJson(node.job, *round));
+  invocation.job_store().Finish();
   // The roster stands whether or not this works: the lease then runs out instead.
   if (const absl::Status left = master->Leave({.timeout = kLongestGoodbye}); !left.ok()) {
     Tell("could not leave the job: " + core::MessageOf(left));

@@ -7,12 +7,15 @@ namespace muster::cli {
 namespace {
 
 absl::StatusOr<int> Wait(Invocation& invocation) {
+  const auto outage_limit = invocation.arguments().FindDuration("outage-limit");
+  if (!outage_limit.ok()) return outage_limit.status();
   const absl::StatusOr<FoundJob> job = FindJob(invocation);
   if (!job.ok()) return job.status();
   const std::string name = "job " + core::Quote(job->id);
   std::optional<absl::StatusOr<int>> result;
-  const absl::Status followed =
-      FollowJob(*job, invocation.call(), [&](const absl::StatusOr<JobStatus>& status) {
+  const absl::Status followed = FollowJob(
+      *job, invocation.call(), outage_limit->value_or(LaunchOptions{}.outage_limit),
+      [&](const absl::StatusOr<JobStatus>& status) {
         if (!status.ok()) {
           // With no limit, a batch script whose job never started would wait for ever.
           if (!invocation.call().timeout) result = AbsenceIsNo(status.status());
@@ -36,6 +39,7 @@ const Registered kWait(
     {.name = "wait",
      .summary = "Wait until a job has ended, and exit with its code",
      .arguments = {"[JOB]"},
+     .options = {{"outage-limit", "D", "How long the store may be out of reach (default 5m)"}},
      .details = "Exits with 1 if the job is abandoned or there is none. With --timeout it also\n"
                 "waits for the job to appear, and exits with 124 when the time is up.",
      .run = Wait});

@@ -148,10 +148,10 @@ void ReadMasterAddress(const RawSettings& raw, LaunchOptions& options) {
   options.master_port =
       static_cast<int>(Value{raw.Text("master-port")}.Integer(0, 65'535).value_or(0));
   const std::string address = raw.Text("master-addr");
-  const bool is_store = options.store_url == WithPort(address, raw.Text("master-port"));
-  // Otherwise worker 0 listens there, so it has to be that worker's node.
-  if (is_store || IsAlone(raw) ||
-      (options.node_rank && raw.Get("node-rank")->origin < Origin::kScheduler)) {
+  const bool ranked = options.node_rank && raw.Get("node-rank")->origin < Origin::kScheduler;
+  if (MasterHasWorkersPort(options)) {
+    options.master_addr = ParseStoreUrl(options.store_url)->master.host;
+  } else if (IsAlone(raw) || ranked) {  // Worker 0 listens there, so it must be that worker's node.
     options.master_addr =
         address.starts_with('[') ? address.substr(1, address.size() - 2) : address;
   }
