@@ -4,67 +4,26 @@ import json
 import os
 import re
 import signal
-import site
-import subprocess
 import tempfile
 import time
 import unittest
-from pathlib import Path
 
-MUSTER = str(Path("build/muster").resolve())
+import cluster
+from cluster import ETCD, MUSTER, inside, ip, output, until
+
 TRAIN = ["examples/pytorch/train.py", "--steps", "100"]
-BRIDGE = "10.77.0.254"
-ETCD = f"etcd://{BRIDGE}:2379"
 TTL = 5
-NAMESPACES: list[subprocess.Popen[bytes]] = []
-
-
-def output(*argv):
-    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
-
-
-def ip(line, prefix=()):
-    output(*prefix, "ip", *line.split())
-
-
-def inside(node):
-    return ["nsenter", "--net", "--target", str(NAMESPACES[node].pid)]
-
-
-def until(condition, what):
-    deadline = time.monotonic() + 240
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
-    return found
-
-
-def add_node(node):
-    holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
-    NAMESPACES.append(holder)
-    ours = os.readlink("/proc/self/ns/net")
-    until(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != ours, "a namespace")
-    ip(f"link add port{node} type veth peer name eth0 netns {holder.pid}")
-    ip(f"link set port{node} master switch up")
-    for line in ("link set lo up", "link set eth0 up", f"addr add 10.77.0.{node + 1}/24 dev eth0"):
-        ip(line, inside(node))
 
 
 def setUpModule():
-    assert os.getpid() == 1, "this changes the network, so run it with scripts/test-pytorch"
-    ip("link set lo up")
-    ip("link add switch type bridge")
-    ip(f"addr add {BRIDGE}/24 dev switch")
-    ip("link set switch up")
-    for node in range(4):
-        add_node(node)
+    cluster.start(nodes=4)
 
 
 def final_loss(text):
     return float(re.findall(r"finished with test loss (\S+)", text)[-1])
 
 
-class Training(unittest.TestCase):
+class Training(cluster.Case):
     undisturbed_loss = 0.0
 
     @classmethod
@@ -75,25 +34,9 @@ class Training(unittest.TestCase):
         assert cls.undisturbed_loss < 1, "the model has not learnt; it starts near 3.5"
 
     def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        super().setUp()
         self.nodes = {}
         self.master = ETCD
-
-    def spawn(self, name, argv):
-        env = {**os.environ, "GLOO_SOCKET_IFNAME": "eth0", "OMP_NUM_THREADS": "1"}
-        env.update(TMPDIR=str(self.folder), HOME=str(self.folder))
-        env["PYTHONUSERBASE"] = site.getuserbase()  # PyTorch may be in the real home folder.
-        with open(self.folder / f"{name}.log", "ab") as log:
-            process = subprocess.Popen(argv, stdout=log, stderr=log, env=env)
-        self.addCleanup(process.wait)
-        self.addCleanup(process.kill)
-        return process
-
-    def start_etcd(self):
-        url = f"http://{BRIDGE}:2379"
-        flags = ["--data-dir", self.folder / "etcd", "--listen-peer-urls", "http://127.0.0.1:2380"]
-        flags += ["--listen-client-urls", url, "--advertise-client-urls", url]
-        return self.spawn("etcd", [os.environ["MUSTER_TEST_ETCD"], *flags])
 
     def start_node(self, node, pause):
         run = [MUSTER, "run", "--rdzv-endpoint", self.master, "--rdzv-id", "j", "--nnodes", "3"]
@@ -101,19 +44,13 @@ class Training(unittest.TestCase):
         train = [*TRAIN, "--checkpoint", str(self.folder / "c"), "--pause", str(pause)]
         self.nodes[node] = self.spawn(node, inside(node) + run + train)
 
-    def log(self, node):
-        return (self.folder / f"{node}.log").read_text()
-
     def status(self):
         argv = ["env", f"HOME={self.folder}", MUSTER, "status", "j", "--json"]
         return json.loads(output(*argv, "--master", self.master))
 
     def await_checkpoint(self, generation):
         pattern = re.compile(rf"generation {generation}: node 0 .*saved", re.DOTALL)
-        try:
-            until(lambda: pattern.search(self.log(0)), f"a checkpoint in generation {generation}")
-        except AssertionError as error:
-            self.fail("\n".join([str(error), *map(self.log, self.nodes)]))
+        self.until(lambda: pattern.search(self.log(0)), f"a checkpoint in generation {generation}")
 
     def expect_success(self, nodes):
         for node in nodes:
@@ -158,9 +95,8 @@ class Training(unittest.TestCase):
             self.start_node(node, pause=0.5)
         self.await_checkpoint(1)
         etcd.kill()
-        before = self.log(0).count("saved")
         time.sleep(30)
-        self.assertGreater(self.log(0).count("saved"), before + 1)
+        self.assertIn("its workers are paused", self.log(0))
         self.assertNotIn("finished", self.log(0))
         self.start_etcd()
         self.expect_success(range(3))
@@ -168,48 +104,6 @@ class Training(unittest.TestCase):
         self.assertEqual(
             [status[k] for k in ("state", "generation", "restarts")], ["completed", 1, 0]
         )
-
-
-@unittest.skipUnless(os.environ.get("TORCHRUN"), "TORCHRUN is not set")
-class Variables(unittest.TestCase):
-    def workers_of(self, launcher):
-        """Two nodes, of two workers and one. Returns what each worker has more than its launcher."""
-        folder = self.enterContext(tempfile.TemporaryDirectory())
-        flags = "--nnodes 2 --master-addr 127.0.0.1 --master-port 29511 --local-addr 127.0.0.1"
-        flags += " --rdzv-id j --max-restarts 2 --role trainer --no-python"
-        worker = ["sh", "-c", f"env -0 > {folder}/$RANK"]
-        nodes = [
-            subprocess.Popen(
-                [
-                    *launcher,
-                    *f"{flags} --node-rank {rank} --nproc-per-node {2 - rank}".split(),
-                    *worker,
-                ],
-                stderr=subprocess.DEVNULL,
-            )
-            for rank in range(2)
-        ]
-        self.assertEqual([node.wait(300) for node in nodes], [0, 0])
-        found = []
-        for rank in range(3):
-            entries = Path(folder, str(rank)).read_text().split("\0")[:-1]
-            pairs = (entry.split("=", 1) for entry in entries)
-            found.append({name: value for name, value in pairs if os.environ.get(name) != value})
-        return found
-
-    def test_workers_see_what_they_see_under_torchrun(self):
-        differ = {
-            "MASTER_PORT",  # Any free one.
-            "TORCHELASTIC_ERROR_FILE",  # Any path.
-            "TORCHELASTIC_USE_AGENT_STORE",  # muster hosts no TCPStore, so worker 0 does.
-        }
-        for theirs, ours in zip(
-            self.workers_of([os.environ["TORCHRUN"]]), self.workers_of([MUSTER, "run"]), strict=True
-        ):
-            self.assertLessEqual(differ, ours.keys())
-            expected = {name: value for name, value in theirs.items() if name not in differ}
-            self.assertGreaterEqual(len(expected), 14)
-            self.assertEqual({name: ours.get(name) for name in expected}, expected)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/job_finder.h"
@@ -13,6 +16,7 @@ absl::StatusOr<int> Wait(Invocation& invocation) {
   if (!job.ok()) return job.status();
   const std::string name = "job " + core::Quote(job->id);
   std::optional<absl::StatusOr<int>> result;
+  bool told = false;
   const absl::Status followed = FollowJob(
       *job, invocation.call(), outage_limit->value_or(LaunchOptions{}.outage_limit),
       [&](const absl::StatusOr<JobStatus>& status) {
@@ -27,6 +31,8 @@ absl::StatusOr<int> Wait(Invocation& invocation) {
           if (ended.exit_code != kExitDone) Tell(ended.report);
           result = ended.exit_code;
         }
+        if (!result && !std::exchange(told, true))
+          core::Log(LogLevel::kInfo, "waiting for " + name);
         return !result;
       });
   if (!followed.ok()) return followed;
