@@ -21,7 +21,6 @@ enum class Fault {
   kReplyTooBig,  // For a limit that the user set. A write has applied.
   kKeyNotFound,  // A put that keeps the value found none.
   kLeaseNotFound,
-  kLeaseExists,
   kCompacted,
   kRejected,  // Any other permanent refusal.
 };
