@@ -25,7 +25,7 @@ TEST(Endpoints, AsPeopleTypeThem) {
   EXPECT_EQ(Parsed({"h1:2379;h2:2379"}), "h1:2379 h2:2379 /");
   EXPECT_EQ(Parsed({";http://a/; https://b;;unix:/c;"}), "a:2379 b:2379+tls unix:/c /");
   EXPECT_EQ(Parsed({"etcd://a/d;etcd://b/d"}), "a:2379 b:2379 /d");
-  EXPECT_EQ(Parsed({"etcd://a;b/d;e"}), "a:2379 b:2379 /d;e");
+  EXPECT_THAT(Parsed({"etcd://a;b/d;e"}), HasSubstr("stray semicolon"));
   EXPECT_EQ(Parsed({"HTTP://Node-1.Example/"}), "node-1.example:2379 /");
   EXPECT_EQ(Parsed({"etcd://[::1],ETCD://[FE80::1%eth0]:7"}), "[::1]:2379 [fe80::1%eth0]:7 /");
   EXPECT_EQ(Parsed({"[FE80::1%enP2s0]"}), "[fe80::1%enP2s0]:2379 /");
