@@ -17,6 +17,8 @@ namespace {
 
 constexpr Duration kPauseAfterRefusal{2'000};
 
+absl::Status WasReset() { return core::StoreResetError("the store was reset"); }
+
 }  // namespace
 
 LeasedKey::LeasedKey(const core::Client& client, const core::GrantedLease& granted)
@@ -35,9 +37,11 @@ LeasedKey::LeasedKey(const core::Client& client, std::shared_ptr<core::SharedLea
 LeasedKey::~LeasedKey() { WithdrawInBackground(); }
 
 void LeasedKey::FollowLease() {
-  lease_changes_ = kept_->OnChange([this](Session::State state) {
+  const int resets = client_.connection().kept_leases().resets();
+  lease_changes_ = kept_->OnChange([this, resets](Session::State state) {
     if (state != Session::State::kLost) return listeners_.Notify(state_ = state);
     if (client_.connection().closed()) return Lose(core::ClosedError());
+    if (client_.connection().kept_leases().resets() != resets) return Lose(WasReset());
     Lose(core::LeaseLostError(
         (on_session_ ? "the session has ended, with " : "the store no longer has ") +
         core::Describe(lease().id)));
@@ -77,7 +81,7 @@ void LeasedKey::Watch() {
 
 absl::Status LeasedKey::Judge(const WatchUpdate& update) const {
   // Even if the key is there: a restore may have brought back those who were ahead of it.
-  if (update.store_reset) return core::StoreResetError("the store was reset");
+  if (update.store_reset) return WasReset();
   const auto foreign = [this](const KeyValue& kv) {
     return kv.lease != lease().id || kv.create_revision != created_;
   };

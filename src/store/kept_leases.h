@@ -36,11 +36,16 @@ class KeptLeases {
       next->second->RefreshNow();
     }
   }
+  // After a reset of the store.
   void RefreshAll() {
+    ++resets_;
     for (const auto& [id, keeper] : *keepers_) keeper->RefreshNow();
   }
 
+  int resets() const { return resets_; }
+
  private:
+  int resets_ = 0;
   using Map = std::multimap<LeaseId, Keeper*>;
   std::shared_ptr<Map> keepers_ = std::make_shared<Map>();  // A Pending may outlive this.
 };

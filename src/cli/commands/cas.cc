@@ -28,7 +28,10 @@ const Registered kCas(
     {.name = "cas",
      .summary = "Set a key's value if it holds what is expected",
      .arguments = {"KEY", "NEW"},
-     .options = {{"expect", "OLD", "Swap if the key holds OLD"},
+     .options = {{.name = "expect",
+                  .value = "OLD",
+                  .help = "Swap if the key holds OLD",
+                  .any_value = true},
                  {"absent", "", "Swap if there is no such key"}},
      .details = "Needs one of --expect and --absent. Exits with 1 if the swap is refused.\n"
                 "A NEW of - is read from stdin.",
