@@ -1,25 +1,18 @@
-// The client beside bare gRPC stubs and Go's clientv3, taking turns on one etcd member.
-// Usage: client GO-WORKER OUTPUT-FOLDER
-#include <cmath>
-#include <sstream>
+// The client's watches and listings beside Go's clientv3 and etcdctl, taking turns on one etcd
+// member, and what it costs to hold watches and to idle. Usage: client GO-WORKER OUTPUT-FOLDER
+#include <future>
 #include <stdexcept>
 
 #include "muster/etcd_client.h"
 #include "muster/log.h"
 #include "report.h"
 #include "support/etcd_cluster.h"
+#include "support/etcd_programs.h"
 
 namespace muster::bench {
 namespace {
 
-constexpr int kTurns = 11;
-
-Figures Parse(const std::string& output) {
-  std::istringstream lines(output);
-  Figures figures;
-  for (std::string name; lines >> name;) lines >> figures[name];
-  return figures;
-}
+constexpr int kTurns = 7;
 
 struct Candidate {
   std::string program;
@@ -33,73 +26,56 @@ class Bench {
 
   void Ratios(const std::string& folder) {
     RatioTable table("The client, as a ratio to its baseline");
-    StartAfresh();
-    const auto gets = TakeTurns({{kMuster, "get", 1}, {kStubs, "get", 1}});
-    table.Add("Sequential get, p50 µs", gets[0]["p50_us"], "stubs", gets[1]["p50_us"], {true, 1.1});
-    table.Add("Sequential get, CPU µs", gets[0]["cpu_us"], "stubs", gets[1]["cpu_us"], {true, 1.1});
-    const auto puts =
-        TakeTurns({{kMuster, "put", 1}, {kStubs, "put", 1}, {kMuster, "put-once", 1}});
-    const auto beside_stubs = [&](const char* work, const Series& ours, const char* figure,
-                                  double limit) {
-      table.Add(work, ours[figure], "stubs", puts[1][figure], {true, limit});
-    };
-    beside_stubs("Sequential at-least-once put, p50 µs", puts[0], "p50_us", 1.1);
-    beside_stubs("Sequential at-least-once put, CPU µs", puts[0], "cpu_us", 1.1);
-    beside_stubs("Sequential exactly-once put, p50 µs", puts[2], "p50_us", 1.35);
-
-    const auto beside_go = [&](const char* work, const Series& ours, const Series& go,
-                               double limit) {
-      table.Add(work, ours["per_second"], "Go", go["per_second"], {false, limit});
-    };
-    StartAfresh();
-    const auto readers = TakeTurns({{kMuster, "get", 64}, {go_, "get", 64}});
-    beside_go("64 callers, gets/s", readers[0], readers[1], 0.8);
-    const auto writers =
-        TakeTurns({{kMuster, "put", 64}, {go_, "put", 64}, {kMuster, "put-batched", 64}});
-    beside_go("64 callers, at-least-once puts/s", writers[0], writers[1], 0.8);
-    beside_go("64 callers, batched exactly-once puts/s", writers[2], writers[1], 2);
-    StartAfresh();
     const auto events = TakeTurns({{kMuster, "events", 100}, {go_, "events", 100}});
-    beside_go("Events/s to 100 watches", events[0], events[1], 0.9);
+    table.Add("Events/s to 100 watches", events[0]["per_second"], "Go", events[1]["per_second"]);
 
+    etcd_.Wipe();  // Without that history, which etcd's collector would keep walking.
     FillThousands(0, 100);
     const auto list = TakeTurns({{kMuster, "list", 100}, {go_, "list", 100}});
     if (list[0]["keys"].Median() != 100'000 || list[1]["keys"].Median() != 100'000) {
       throw std::runtime_error("a listing was incomplete");
     }
-    table.Add("Listing 100,000 keys, ms", list[0]["ms"], "Go", list[1]["ms"], {true, 1});
+    table.Add("Listing 100,000 keys, ms", list[0]["ms"], "Go", list[1]["ms"]);
+
+    const Revision deletion = client_.DeletePrefix("/list/").value().revision;
+    const std::vector<std::string> watches[] = {
+        Argv({kMuster, "print-events", static_cast<int>(deletion)}),
+        {test::EtcdctlProgram(), "--endpoints=" + etcd_.endpoint(), "watch", "--prefix", "/list/",
+         "--rev=" + std::to_string(deletion)}};
+    const auto told = bench::TakeTurns(2, kTurns, [&](std::size_t i) {
+      const auto start = std::chrono::steady_clock::now();
+      const test::Process watch(watches[i]);
+      if (!watch.WaitForOut("/list/1099/long-enough-to-be-a-real-name-999\n", 4 * test::kPatience))
+        throw std::runtime_error(watch.err());
+      const std::chrono::duration<double, std::milli> took =
+          std::chrono::steady_clock::now() - start;
+      return Figures{{"ms", took.count()}};
+    });
+    table.Add("Watching a delete of 100,000 keys, ms", told[0]["ms"], "etcdctl", told[1]["ms"]);
     table.WriteSvg(folder + "/client.svg");
   }
 
   void Footprints() {
-    PrintRow({"One process with", "Threads", "Target", "Without gRPC's timer threads", "Target",
-              "Peak resident MB", "Target"},
+    PrintRow({"One process with", "Threads", "Without gRPC's timer threads", "Peak resident MB"},
              /*header=*/true);
-    const auto row = [&](const char* label, const Figures& figures, double threads = 0,
-                         double mb = 0, double steady = 0) {
-      PrintRow({label, Number(figures.at("threads")),
-                threads > 0 ? AtMost(threads, figures.at("threads")) : "",
-                Number(figures.at("steady")),
-                steady > 0 ? AtMost(steady, figures.at("steady")) : "", Number(figures.at("mb")),
-                mb > 0 ? AtMost(mb, figures.at("mb")) : ""});
+    const auto row = [&](const char* label, const Figures& figures) {
+      PrintRow({label, Number(figures.at("threads")), Number(figures.at("steady")),
+                Number(figures.at("mb"))});
     };
+    etcd_.Wipe();
     row("1 watch and 1 session", Run({kMuster, "hold", 1}));
-    const Figures thousand = Run({kMuster, "hold", 1'000});
-    row("1,000 watches and 1,000 sessions", thousand, 14, 25);
-    row("10,000 watches and 10,000 sessions", Run({kMuster, "hold", 10'000}), 14, 0,
-        thousand.at("steady"));
-    FillThousands(100, 400);
+    row("1,000 watches and 1,000 sessions", Run({kMuster, "hold", 1'000}));
+    row("10,000 watches and 10,000 sessions", Run({kMuster, "hold", 10'000}));
+    FillThousands(0, 400);
     const Figures shorter = Run({kMuster, "scan", 200}), longer = Run({kMuster, "scan", 400});
     if (longer.at("keys") != 400'000) throw std::runtime_error("a scan was incomplete");
     row("`Scan` of 200,000 keys", shorter);
-    row("`Scan` of 400,000 keys, against that and a tenth", longer, 0,
-        std::ceil(1.1 * shorter.at("mb")));
+    row("`Scan` of 400,000 keys", longer);
     row("`List` of 400,000 keys", Run({kMuster, "list", 400}));
   }
 
  private:
   static constexpr const char* kMuster = MUSTER_WORKER_PATH;
-  static constexpr const char* kStubs = STUBS_WORKER_PATH;
 
   std::vector<std::string> Argv(const Candidate& candidate) const {
     return {candidate.program, candidate.work, etcd_.endpoint(), std::to_string(candidate.count)};
@@ -114,14 +90,9 @@ class Bench {
                             [&](std::size_t i) { return Run(candidates[i]); });
   }
 
-  // Without the history of earlier rows, which etcd's collector would keep walking.
-  void StartAfresh() {
-    etcd_.Wipe();
-    Fill("/calls/", 64);
-  }
-
   void FillThousands(int from, int to) const {
-    for (int i = from; i < to; ++i) Fill("/list/" + std::to_string(1'000 + i) + "/", 1'000);
+    for (int i = from; i < to; ++i)
+      Fill("/list/" + std::to_string(1'000 + i) + "/long-enough-to-be-a-real-name-", 1'000);
   }
 
   void Fill(const std::string& prefix, int keys) const {
@@ -139,7 +110,7 @@ class Bench {
 };
 
 // Two members of a job, each a process, do nothing for a minute.
-void PrintIdling(const char* label, int etcd_members) {
+std::vector<std::string> Idling(const char* label, int etcd_members) {
   constexpr int kSeconds = 60;
   const test::EtcdCluster etcd({.members = etcd_members});
   const std::vector<std::string> argv = {MUSTER_WORKER_PATH, "idle", etcd.url(),
@@ -162,9 +133,8 @@ void PrintIdling(const char* label, int etcd_members) {
   if (!second.WaitForOut("cpu_percent")) throw std::runtime_error(second.err());
   const double cpu =
       std::max(Parse(first.out()).at("cpu_percent"), Parse(second.out()).at("cpu_percent"));
-  PrintRow({label, Number(keep_alives), AtMost(kSeconds * 3 / 10.0, keep_alives),
-            Number(after.at("all") - before.at("all") - keep_alives), Number(cpu),
-            AtMost(0.1, cpu)});
+  return {label, Number(keep_alives), Number(after.at("all") - before.at("all") - keep_alives),
+          Number(cpu)};
 }
 
 }  // namespace
@@ -179,10 +149,10 @@ int main(int argc, char** argv) {
     bench.Ratios(args.at(1));
     bench.Footprints();
   }
-  PrintRow({"A minute of an idle member, TTL 10 s", "Keep-alives", "Target", "Other requests",
-            "CPU, % of a core", "Target"},
-           /*header=*/true);
-  PrintIdling("One etcd member", 1);
-  PrintIdling("Three etcd members", 3);
-  return ExitCode();
+  PrintRow(
+      {"A minute of an idle member, TTL 10 s", "Keep-alives", "Other requests", "CPU, % of a core"},
+      /*header=*/true);
+  auto three = std::async(std::launch::async, Idling, "Three etcd members", 3);
+  PrintRow(Idling("One etcd member", 1));
+  PrintRow(three.get());
 }

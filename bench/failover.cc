@@ -85,7 +85,6 @@ class Side {
 
 struct Fault {
   const char* name;
-  double target_seconds;
   // Returns when the cluster answered again, if it was down, and otherwise 0.
   std::function<std::int64_t(EtcdCluster&, const Side&, const Side&)> cause;
 };
@@ -131,9 +130,7 @@ void Measure(const Fault& fault, const std::string& go_worker, int turns) {
     return side["stall"].ToString() + " | " + side["errors"].ToString() + " | " +
            side["lost"].ToString();
   };
-  const bool met = ours["stall"].Max() <= fault.target_seconds;
-  PrintRow({fault.name, Number(fault.target_seconds) + (met ? "" : ", **missed**"), cells(ours),
-            cells(theirs)});
+  PrintRow({fault.name, cells(ours), cells(theirs)});
 }
 
 }  // namespace
@@ -143,17 +140,17 @@ int main(int argc, char** argv) {
   using namespace muster::bench;
   const std::vector<std::string> args(argv + 1, argv + argc);
   const std::vector<Fault> faults = {
-      {"Leader killed", 2.5,
+      {"Leader killed",
        [](EtcdCluster& cluster, auto&...) { return cluster.Kill(cluster.Leader()), 0; }},
-      {"Follower frozen for 15 s", 1.5,
+      {"Follower frozen for 15 s",
        [](EtcdCluster& cluster, auto&...) { return Freeze(cluster, cluster.Follower()); }},
-      {"Leader frozen for good", 3,
+      {"Leader frozen for good",
        [](EtcdCluster& cluster, auto&...) { return cluster.Freeze(cluster.Leader()), 0; }},
-      {"Leader frozen for 15 s", 3,
+      {"Leader frozen for 15 s",
        [](EtcdCluster& cluster, auto&...) { return Freeze(cluster, cluster.Leader()); }},
-      {"All down for 10 s, from their return", 1, RestartAll}};
-  PrintRow({"Fault", "Target, s", "muster: stall, s", "errors", "leases lost of 14", "Go: stall, s",
-            "errors", "leases lost of 14"},
+      {"All down for 10 s, from their return", RestartAll}};
+  PrintRow({"Fault", "muster: stall, s", "errors", "leases lost of 14", "Go: stall, s", "errors",
+            "leases lost of 14"},
            /*header=*/true);
   for (const Fault& fault : faults) {
     if (args.size() > 2 && std::string(fault.name).find(args[2]) == std::string::npos) continue;

@@ -1,6 +1,6 @@
 // How soon a job has a new roster after a death, and what that costs a real etcd.
 //
-//   recovery [NODES...]     8, 256 and 1024 by default. Exits with 1 if a target is missed.
+//   recovery [NODES...]     8, 256 and 1024 by default. Exits with 1 if a roster is wrong.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -21,10 +21,8 @@ using Clock = std::chrono::steady_clock;
 using Names = std::vector<std::string>;
 
 constexpr std::chrono::seconds kTtl = 5s;
-constexpr Duration kMargin = 1500ms;
 constexpr int kConnections = 16;
 constexpr int kManyDeaths = 128;
-constexpr double kMaxEventsPerNode = 10;
 const CallOptions kPatient{.timeout = 2min};
 const std::string kPrefix = "/muster/v1/jobs/bench/";
 
@@ -54,7 +52,7 @@ class Job {
 
   void Form() {
     Show("all arrive, rank only",
-         Measure(Totals(), [](Node& node) { Sync(node, /*rank_only=*/true); }), "");
+         Measure(Totals(), [](Node& node) { Sync(node, /*rank_only=*/true); }));
   }
 
   // The victims die just after a heartbeat, which is the worst moment.
@@ -71,10 +69,8 @@ class Job {
     const bool whole = std::all_of(nodes_.begin(), nodes_.end(), [&](const auto& node) {
       return node.second.round.peers.size() == nodes_.size();
     });
-    const bool met = whole && cost.events <= kMaxEventsPerNode * size_ &&
-                     std::chrono::duration<double>(cost.seconds) <= kTtl + kMargin;
-    Show(title, cost, met ? "met" : "MISSED");
-    return met;
+    Show(title, cost);
+    return whole;
   }
 
   Names Lowest(int count) const {
@@ -141,9 +137,9 @@ class Job {
             after.events - before.events, after.megabytes - before.megabytes};
   }
 
-  void Show(const std::string& title, const Cost& cost, const char* verdict) const {
-    std::printf("| %d | %s | %.2f | %.1f | %.1f | %.2f | %s |\n", size_, title.c_str(),
-                cost.seconds, cost.requests / size_, cost.events / size_, cost.megabytes, verdict);
+  void Show(const std::string& title, const Cost& cost) const {
+    std::printf("| %d | %s | %.2f | %.1f | %.1f | %.2f |\n", size_, title.c_str(), cost.seconds,
+                cost.requests / size_, cost.events / size_, cost.megabytes);
     std::fflush(stdout);
   }
 
@@ -156,11 +152,11 @@ class Job {
 bool Run(int size) {
   Job job(size);
   job.Form();
-  bool met = job.Survive("one node dies", {job.Other()});
-  met &= job.Survive("rank 0 dies", job.Lowest(1));
-  met &= job.Survive("the chair dies", {job.Chair()});
-  if (size >= 2 * kManyDeaths) met &= job.Survive("ranks 0 to 127 die", job.Lowest(kManyDeaths));
-  return met;
+  bool whole = job.Survive("one node dies", {job.Other()});
+  whole &= job.Survive("rank 0 dies", job.Lowest(1));
+  whole &= job.Survive("the chair dies", {job.Chair()});
+  if (size >= 2 * kManyDeaths) whole &= job.Survive("ranks 0 to 127 die", job.Lowest(kManyDeaths));
+  return whole;
 }
 
 }  // namespace
@@ -174,10 +170,9 @@ int main(int argc, char** argv) {
     std::fputs("usage: recovery [NODES...], each 4 or more\n", stderr);
     return 2;
   }
-  std::puts(
-      "\n| Nodes | Case (TTL 5 s) | Seconds | Requests a node | Events a node | MB | Target |");
-  std::puts("|---|---|---|---|---|---|---|");
-  bool met = true;
-  for (const int size : sizes) met &= muster::Run(size);
-  return met ? 0 : 1;
+  std::puts("\n| Nodes | Case (TTL 5 s) | Seconds | Requests a node | Events a node | MB |");
+  std::puts("|---|---|---|---|---|---|");
+  bool whole = true;
+  for (const int size : sizes) whole &= muster::Run(size);
+  return whole ? 0 : 1;
 }

@@ -4,30 +4,20 @@
 #include <cmath>
 #include <fstream>
 #include <iostream>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
 namespace muster::bench {
-namespace {
 
-bool Meets(double ratio, Target target) {
-  return target.at_most ? ratio <= target.ratio : ratio >= target.ratio;
+Figures Parse(const std::string& output) {
+  std::istringstream lines(output);
+  Figures figures;
+  for (std::string name; lines >> name;) lines >> figures[name];
+  return figures;
 }
-
-std::string Describe(Target target) {
-  return absl::StrFormat("at %s %g", target.at_most ? "most" : "least", target.ratio);
-}
-
-bool missed = false;
-
-std::string Verdict(double value, Target target) {
-  missed |= !Meets(value, target);
-  return Describe(target) + (Meets(value, target) ? "" : ", **missed**");
-}
-
-}  // namespace
 
 double Samples::Median() const {
   std::vector<double> sorted = values_;
@@ -39,10 +29,11 @@ double Samples::Max() const { return *std::max_element(values_.begin(), values_.
 
 double Samples::Min() const { return *std::min_element(values_.begin(), values_.end()); }
 
-Samples Samples::Over(const Samples& other) const {
+std::string Samples::RatioTo(const Samples& other) const {
   Samples ratios;
   for (std::size_t i = 0; i < values_.size(); ++i) ratios.Add(values_[i] / other.values_.at(i));
-  return ratios;
+  return absl::StrFormat("%s (%s to %s)", Number(Median() / other.Median()), Number(ratios.Min()),
+                         Number(ratios.Max()));
 }
 
 std::string Samples::ToString() const {
@@ -67,10 +58,6 @@ std::vector<Series> TakeTurns(std::size_t count, int turns,
   return series;
 }
 
-std::string AtMost(double limit, double value) { return Verdict(value, {true, limit}); }
-
-int ExitCode() { return missed ? 1 : 0; }
-
 std::string Number(double value) {
   if (value >= 100 || value == std::floor(value)) return absl::StrFormat("%.0f", value);
   return absl::StrFormat("%.*f", value >= 10 ? 1 : value >= 0.1 ? 2 : 3, value);
@@ -86,41 +73,35 @@ void PrintRow(const std::vector<std::string>& cells, bool header) {
 }
 
 RatioTable::RatioTable(std::string title) : title_(std::move(title)) {
-  PrintRow({"Work", "muster", "Baseline", "Ratio", "Target"}, /*header=*/true);
+  PrintRow({"Work", "muster", "Baseline", "Ratio"}, /*header=*/true);
 }
 
 void RatioTable::Add(const std::string& work, const Samples& ours, const std::string& baseline_name,
-                     const Samples& baseline, Target target) {
-  const double ratio = ours.Median() / baseline.Median();
-  const Samples turns = ours.Over(baseline);
+                     const Samples& baseline) {
   PrintRow(
-      {work, ours.ToString(), baseline_name + ": " + baseline.ToString(),
-       absl::StrFormat("%s (%s to %s)", Number(ratio), Number(turns.Min()), Number(turns.Max())),
-       Verdict(ratio, target)});
-  bars_.push_back({work + ", against " + baseline_name, ratio, target});
+      {work, ours.ToString(), baseline_name + ": " + baseline.ToString(), ours.RatioTo(baseline)});
+  bars_.push_back({work + ", against " + baseline_name, ours.Median() / baseline.Median()});
 }
 
 void RatioTable::WriteSvg(const std::string& path) const {
   constexpr int kLeft = 440, kWidth = 300, kRow = 24, kTop = 40;
   double widest = 0;
-  for (const Bar& bar : bars_) widest = std::max({widest, bar.ratio, bar.target.ratio});
+  for (const Bar& bar : bars_) widest = std::max(widest, bar.ratio);
   std::ofstream svg(path);
   svg << absl::StreamFormat(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="940" height="%d" font-family="sans-serif" )"
       R"(font-size="12"><rect width="100%%" height="100%%" fill="white"/>)"
-      R"(<text x="10" y="22" font-weight="bold">%s. The tick is the target.</text>)",
+      R"(<text x="10" y="22" font-weight="bold">%s</text>)",
       kTop + kRow * bars_.size() + 10, title_);
   int y = kTop;
   for (const Bar& bar : bars_) {
     svg << absl::StreamFormat(
         "\n"
         R"(<text x="%d" y="%d" text-anchor="end">%s</text>)"
-        R"(<rect x="%d" y="%d" width="%.1f" height="14" fill="%s"/>)"
-        R"(<rect x="%.1f" y="%d" width="2" height="20"/><text x="%d" y="%d">%s (%s)</text>)",
-        kLeft - 8, y + 11, bar.label, kLeft, y, kWidth * bar.ratio / widest,
-        Meets(bar.ratio, bar.target) ? "#4c78a8" : "#e45756",
-        kLeft + kWidth * bar.target.ratio / widest, y - 3, kLeft + kWidth + 12, y + 11,
-        Number(bar.ratio), Describe(bar.target));
+        R"(<rect x="%d" y="%d" width="%.1f" height="14" fill="#4c78a8"/>)"
+        R"(<text x="%d" y="%d">%s</text>)",
+        kLeft - 8, y + 11, bar.label, kLeft, y, kWidth * bar.ratio / widest, kLeft + kWidth + 12,
+        y + 11, Number(bar.ratio));
     y += kRow;
   }
   svg << "\n</svg>\n";

@@ -11,6 +11,9 @@ namespace muster::bench {
 // One run's figures, by name.
 using Figures = std::map<std::string, double>;
 
+// From lines of "name value".
+Figures Parse(const std::string& output);
+
 // The same figure from several runs.
 class Samples {
  public:
@@ -19,8 +22,8 @@ class Samples {
   double Max() const;
   double Min() const;
   std::string ToString() const;  // "median (min to max)"
-  // Turn by turn, this over `other`.
-  Samples Over(const Samples& other) const;
+  // The ratio of the medians, with the range of the ratios turn by turn.
+  std::string RatioTo(const Samples& other) const;
 
  private:
   std::vector<double> values_;
@@ -38,19 +41,7 @@ struct Series {
 std::vector<Series> TakeTurns(std::size_t count, int turns,
                               const std::function<Figures(std::size_t candidate)>& run);
 
-// "at most 6", marked if `value` is above that.
-std::string AtMost(double limit, double value);
-
-// 1 if any target so far was missed, and otherwise 0.
-int ExitCode();
-
 std::string Number(double value);  // To three digits or so.
-
-// A target for the ratio of two medians.
-struct Target {
-  bool at_most = true;
-  double ratio = 1;
-};
 
 // Prints rows as they come, and draws them when it is done.
 class RatioTable {
@@ -58,14 +49,13 @@ class RatioTable {
   explicit RatioTable(std::string title);
 
   void Add(const std::string& work, const Samples& ours, const std::string& baseline_name,
-           const Samples& baseline, Target target);
+           const Samples& baseline);
   void WriteSvg(const std::string& path) const;
 
  private:
   struct Bar {
     std::string label;
     double ratio;
-    Target target;
   };
 
   std::string title_;

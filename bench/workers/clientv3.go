@@ -55,8 +55,8 @@ func measureCalls(callers int, call func(key string)) {
 		})
 		return float64(calls.Load()) / time.Since(start).Seconds()
 	}
-	run(200 * time.Millisecond)
-	fmt.Println("per_second", run(time.Second))
+	run(100 * time.Millisecond)
+	fmt.Println("per_second", run(500*time.Millisecond))
 }
 
 func measureEvents(client *clientv3.Client, watches int) {

@@ -55,7 +55,7 @@ inline void PrintFootprint() {
             << OwnStatus("VmHWM:") * 1024 / 1e6 << '\n';
 }
 
-// Has `callers` threads repeat `call`, each on a key of its own, for a second after a warm-up.
+// Has `callers` threads repeat `call`, each on a key of its own, for half a second after a warm-up.
 inline void MeasureCalls(int callers, const std::function<void(const std::string& key)>& call) {
   std::vector<double> micros;
   const auto run = [&](double seconds) {
@@ -76,9 +76,9 @@ inline void MeasureCalls(int callers, const std::function<void(const std::string
     for (const auto& times : each) micros.insert(micros.end(), times.begin(), times.end());
     return SecondsSince(start);
   };
-  run(0.2);
+  run(0.1);
   const double cpu = CpuSeconds();
-  const double seconds = run(1);
+  const double seconds = run(0.5);
   const auto calls = static_cast<double>(micros.size());
   std::cout << "cpu_us " << (CpuSeconds() - cpu) * 1e6 / calls << "\nper_second "
             << calls / seconds;

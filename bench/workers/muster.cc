@@ -38,6 +38,14 @@ void MeasureEvents(const Store& store, int watches) {
   std::cout << "per_second " << watches * kTxns * kPuts / SecondsSince(start) << '\n';
 }
 
+// As `etcdctl watch --prefix /list/ --rev=REVISION`, for one revision.
+void PrintEvents(const Store& store, Revision revision) {
+  Watcher watcher = store.Watch(KeyRange::Prefix("/list/"), {.after = revision - 1});
+  const WatchUpdate update = watcher.Next().value();
+  for (const Event& event : update.events) std::cout << "DELETE\n" << event.kv.key << "\n\n";
+  std::cout.flush();
+}
+
 void MeasureHolding(const Store& store, int count) {
   std::latch started(count);
   std::vector<Subscription> watches;
@@ -114,11 +122,13 @@ void Work(const std::string& work, const std::string& endpoints, int count) {
   if (work == "get") {
     MeasureCalls(count, [&](const std::string& key) { client.Get(key).value(); });
   } else if (work.starts_with("put")) {
-    const PutOptions options{.delivery =
-                                 work == "put" ? Delivery::kAtLeastOnce : Delivery::kExactlyOnce};
+    PutOptions options;
+    if (work == "put") options.delivery = Delivery::kAtMostOnce;
     MeasureCalls(count, [&](const std::string& key) { client.Put(key, kValue, options).value(); });
   } else if (work == "events") {
     MeasureEvents(client, count);
+  } else if (work == "print-events") {
+    PrintEvents(client, count);
   } else if (work == "hold") {
     MeasureHolding(client, count);
   } else if (work == "idle") {
