@@ -4,8 +4,10 @@
 #include <atomic>
 
 #include "any_store.h"
+#include "embedded/codec.h"
 #include "muster/session.h"
 #include "support/eventually.h"
+#include "support/relay.h"
 
 namespace muster::test {
 namespace {
@@ -264,6 +266,31 @@ TEST_P(Features, LeasesAreListedAndAnExistingOneIsKeptAlive) {
       [&](auto done) { store_.ListLeasesAsync({}, std::move(done)); });
   EXPECT_THAT(leases.value(), testing::Not(testing::Contains(lease.id)));
   EXPECT_TRUE(IsLeaseLost(Session::Create(store_, {.lease = lease.id}).status()));
+}
+
+TEST(FeaturesOverHttp, NestedWritesAndRefusalsAreTrueThroughALostReply) {
+  const HttpStoreServer server = HttpStoreServer::Start({.listen = "127.0.0.1:0"}).value();
+  Relay relay(server.url().substr(server.url().find("//") + 2));
+  const Store store = Connect(relay.endpoint()).value();
+  relay.DropNextReply("commit");
+  const Op create = Op::Nested({{Condition::Absent("k")}, {Op::Put("k", "")}});
+  EXPECT_TRUE(store.Commit({.then = {create}}).value().results.at(0).succeeded);
+  relay.DropNextReply("commit");
+  const absl::Status refusal = store.Put("absent", "", {.ignore_value = true}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(refusal) && !IsOutcomeUnknown(refusal)) << refusal;
+  EXPECT_EQ(relay.stats().replies_dropped, 2);
+}
+
+TEST(FeaturesOverHttp, TheMasterDecodesNoDeeperThanTheLimit) {
+  Txn txn;
+  for (int depth = 1; depth <= 20; ++depth) {
+    txn = {.then = {Op::Nested(txn)}};
+    std::string bytes;
+    embedded::Encode(txn, bytes);
+    std::string_view rest = bytes;
+    Txn decoded;
+    EXPECT_EQ(embedded::Decode(rest, decoded), depth <= 18) << depth;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Features, testing::ValuesIn(kStoreKinds),

@@ -45,8 +45,9 @@ class History {
   const std::string& ReadThrough(const std::string& part_of_key) {
     for (bool seen = false; !seen;) {
       const WatchUpdate update = watcher_.Next({.timeout = kPatience}).value();
-      for (const auto& [type, kv] : update.events) {
-        if (type != Event::Type::kPut) continue;
+      for (const Event& event : update.events) {
+        if (event.type != Event::Type::kPut) continue;
+        const KeyValue& kv = event.kv;
         lines_ += absl::BytesToHexString(kv.key) + " " + absl::BytesToHexString(kv.value) + "\n";
         seen |= kv.key.find(part_of_key) != std::string::npos;
       }

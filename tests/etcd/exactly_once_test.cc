@@ -274,6 +274,21 @@ TEST_F(ExactlyOnce, ATransactionAtEtcdsLimitGoesWithoutAReceipt) {
   EXPECT_THAT(ErrorOf(client_.Put("k", std::string(2 << 20, 'x'))), HasSubstr("limit is 1572864"));
 }
 
+TEST(WithoutReceipts, ALockOnASessionDeletesAKeyThatLandsLate) {
+  EtcdCluster cluster({.login = true});
+  cluster.AddUser("team", "secret", "lock/");
+  Relay relay(cluster.endpoint());
+  const Store client = ClientOf({relay.endpoint()}, {.user = "team", .password = "secret"});
+  const Session session = Must(Session::Create(client, {.ttl = 600s}));
+  relay.HoldNextRequest("pid ");
+  const Hold hold = Must(Must(Lock::Create(client, "lock")).Acquire({.session = &session}));
+  const Revision before = Must(client.GetPrefix("lock/")).revision;
+  Watcher watcher = client.Watch(KeyRange::Prefix("lock/"), {.after = before});
+  ASSERT_EQ(relay.ReleaseHeld(), 1);
+  EXPECT_THAT(NextEvents(watcher, 2), ElementsAre(HasSubstr("=pid "), HasSubstr("-lock/")));
+  EXPECT_THAT(KeysOnServer(cluster, "lock/"), ElementsAre(hold.key()));
+}
+
 TEST(FullDatabase, PutsAreRefusedTrulyAndDeletesStillWork) {
   const EtcdCluster cluster({.flags = {"--quota-backend-bytes=2000000"}});
   const RetryingEtcdClient client = ClientOf(cluster.endpoints());

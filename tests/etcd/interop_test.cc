@@ -125,6 +125,17 @@ TEST_F(Maintenance, ListAtAndCompact) {
   EXPECT_THAT(done.items(), ElementsAre(true, true, true, true));
 }
 
+TEST(Serializable, ReadsNeedNoQuorum) {
+  EtcdCluster cluster({.members = 2, .election_timeout = 300ms});
+  const RetryingEtcdClient client = ClientOf({cluster.endpoint(0)});
+  Must(client.Put("k", "v"));
+  cluster.Kill(1);
+  ASSERT_TRUE(Eventually([&] { return cluster.Metric("etcd_server_has_leader") == 0; }));
+  EXPECT_TRUE(IsUnreachable(client.Get("k", {.call = {.timeout = 300ms}}).status()));
+  EXPECT_EQ(Must(client.Get("k", {.serializable = true})).kv.value().value, "v");
+  EXPECT_EQ(Must(client.GetPrefix("", {.count_only = true, .serializable = true})).count, 1);
+}
+
 TEST(Health, EndpointsOfTwoClustersAreAnError) {
   const EtcdCluster one, other;
   EXPECT_THAT(Must(ClientOf({one.endpoint(), other.endpoint()}).Health())[0].error.ToString(),

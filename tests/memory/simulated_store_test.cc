@@ -254,6 +254,25 @@ TEST(SimulatedFaults, AClientOutlivesItsSimulationAndTheRealClockRuns) {
   EXPECT_TRUE(client.Put("k", "v").ok());
 }
 
+TEST(MemoryStore, ReplacedValuesAreBoundedApartFromEvents) {
+  const Store store = MakeMemoryStore({.history_bytes = 10'000});
+  for (int i = 0; i < 20; ++i) store.Put(std::to_string(i), std::string(5'000, 'x')).value();
+  const Revision full = store.CurrentRevision().value();
+  const auto clear = [&](const KeyValue& /*kv*/) {
+    return store.DeletePrefix("").ok() && store.Put("k", "").ok();
+  };
+  EXPECT_TRUE(IsCompacted(store.Scan(KeyRange::Prefix(""), clear).status()));
+  EXPECT_TRUE(IsCompacted(
+      store.Watch(KeyRange::Key("1"), {.after = full, .previous = true}).Next().status()));
+  EXPECT_EQ(store.Watch(KeyRange::Key("1"), {.after = full}).Next().value().events.size(), 1);
+}
+
+TEST(MemoryStore, AKeysOnlyReadHasNoLeaseAsOnTheNewestEtcd) {
+  const Store store = MakeMemoryStore();
+  store.Put("k", "v", {.lease = store.GrantLease(60s).value().id}).value();
+  EXPECT_EQ(store.GetPrefix("", {.keys_only = true}).value().kvs.at(0).lease, LeaseId::kNone);
+}
+
 TEST(MemoryStore, HistoryIsBounded) {
   const Store store = MakeMemoryStore({.history_bytes = 10'000});
   Revision last = 0;

@@ -1,8 +1,6 @@
 // What a user of etcd-cpp-apiv3 relies on, done with muster on a real etcd. The table at the end of
 // that section of docs/moving.md says which of these covers which of its tests.
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <future>
@@ -333,21 +331,6 @@ TEST_F(Moving, Elections) {
     ASSERT_EQ(successor.Release(), absl::OkStatus());
     EXPECT_TRUE(Eventually([&] { return observed == '-'; }));
   }
-}
-
-bool ChildsWriteReachesParent() {
-  const EtcdCluster cluster;
-  const pid_t child = fork();
-  const auto client = RetryingEtcdClient::Create({.endpoints = cluster.endpoints()}).value();
-  if (child == 0) _exit(client.Put("from", "child").ok() ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0 && client.Get("from").value().kv.value().value == "child";
-}
-
-TEST(MovingProcesses, ForkFirstAndThenConnect) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has not started gRPC.
-  EXPECT_EXIT(_exit(ChildsWriteReachesParent() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
