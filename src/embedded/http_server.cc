@@ -98,7 +98,7 @@ absl::StatusOr<core::HostPort> ParseListen(std::string_view text) {
     return absl::InvalidArgumentError(core::Quote(text) + " is not HOST:PORT or http://HOST:PORT");
   }
   if (absl::Status safe = core::CheckNoSecret(text); !safe.ok()) return safe;
-  const absl::StatusOr<core::HostPort> where = core::ParseHostPort(text, {.lowest = 0});
+  absl::StatusOr<core::HostPort> where = core::ParseHostPort(text, {.lowest = 0});
   if (where.ok()) return where;
   return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");
 }
