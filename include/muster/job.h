@@ -15,10 +15,11 @@
 
 namespace muster {
 
-// Pending: a round is forming, or everyone has left. Only the last two end a job.
-enum class JobState { kPending, kRunning, kCompleted, kFailed };
+// Pending: a round is forming. Abandoned: all its nodes have left or died, and new ones may take it
+// up. Only kCompleted and kFailed end a job.
+enum class JobState { kPending, kRunning, kCompleted, kFailed, kAbandoned };
 
-// "pending", "running", "completed" or "failed".
+// "pending", "running", "completed", "failed" or "abandoned".
 std::string_view ToString(JobState state);
 
 struct WorkerFailure {

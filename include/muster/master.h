@@ -209,7 +209,7 @@ class Master {
   absl::Status ReportFailure(const Round& round, WorkerFailure failure,
                              const CallOptions& options = {});
   // kCompleted and kFailed end the job for everyone; it is no error if a peer has just done the
-  // same. kRunning only sets the message, and kPending is InvalidArgument.
+  // same. kRunning only sets the message, and any other state is InvalidArgument.
   absl::Status SetStatus(const Round& round, JobState state, std::string_view message = {},
                          const CallOptions& options = {});
 

@@ -170,6 +170,11 @@ TimePoint Loop::Now() const {
   return manual_ ? manual_now_.load() : std::chrono::steady_clock::now();
 }
 
+std::chrono::system_clock::time_point Loop::WallNow() const {
+  if (!manual_) return std::chrono::system_clock::now();
+  return std::chrono::system_clock::time_point(Elapsed({}, Now()));
+}
+
 void Loop::Advance(Duration by) {
   const Turn turn(*this);
   const TimePoint target = Later(Now(), by);

@@ -78,6 +78,9 @@ class Loop {
   void Post(Task task);
   // From any thread.
   TimePoint Now() const;
+  // The time of day. On a manual loop it moves with Now().
+  std::chrono::system_clock::time_point WallNow() const;
+  bool manual() const { return manual_; }
   // Off the loop, manual loops only: moves time on, running each timer at its own moment.
   void Advance(Duration by);
 

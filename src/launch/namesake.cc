@@ -6,15 +6,12 @@
 #include <cerrno>
 #include <thread>
 
-#include "absl/strings/str_cat.h"
-#include "base/text.h"
 #include "io/files.h"
 #include "launch/network.h"
 #include "launch/roster.h"
 #include "muster/errors.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/records.h"
-#include "store/access.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/records.h"
 
 namespace muster::launch {
 namespace {
@@ -48,12 +45,10 @@ absl::StatusOr<Duration> TimeLeftToNamesake(const Store& store, const MasterOpti
   using rendezvous::MemberRecord;
   if (node.name.empty()) return Duration::zero();  // It will be made unique.
   const absl::StatusOr<GetResult> found =
-      store.Get(absl::StrCat(core::ToAbsl(rendezvous::kJobsPrefix), rendezvous::Escape(node.job),
-                             "/", rendezvous::MemberKey(node.name)),
-                {.call = call});
+      store.Get(rendezvous::JobPrefix(node.job) + rendezvous::MemberKey(node.name), {.call = call});
   if (!found.ok()) return found.status();
   if (!found->kv) return Duration::zero();
-  const auto record = rendezvous::Decode<MemberRecord>(core::Access::ClientOf(store), *found->kv);
+  const auto record = rendezvous::Decode<MemberRecord>({}, *found->kv);
   const std::optional<NodeCard> card = DecodeCard(record.value_or(MemberRecord{}).value);
   if (!card || IsGoneFromHere(*card, call.stop)) return Duration::zero();
 

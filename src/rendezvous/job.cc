@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "rendezvous/job_record.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/names.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/names.h"
+#include "rendezvous/job_status.h"
 #include "rendezvous/options.h"
 #include "rendezvous/steps.h"
 #include "store/access.h"
@@ -19,18 +19,7 @@ namespace {
 absl::Status CheckJob(std::string_view job) { return rendezvous::CheckName("the job id", job); }
 
 core::Client ClientIn(const Store& store, std::string_view job) {
-  return rendezvous::InJob(core::Access::ClientOf(store), job);
-}
-
-absl::Status Intervene(const Store& store, std::string_view job, rendezvous::Intervention what,
-                       std::string_view reason, const CallOptions& options) {
-  if (absl::Status check = CheckJob(job); !check.ok()) return check;
-  const core::Client client = ClientIn(store, job);
-  const auto start = [&](Done<core::Nothing> done) {
-    return rendezvous::Intervene(client, std::string(job), what, std::string(reason), options,
-                                 std::move(done));
-  };
-  return core::Await<core::Nothing>(client.connection(), start).status();
+  return core::Access::ClientOf(store).WithPrefix(rendezvous::JobPrefix(job));
 }
 
 }  // namespace
@@ -43,6 +32,8 @@ std::string_view ToString(JobState state) {
       return "completed";
     case JobState::kFailed:
       return "failed";
+    case JobState::kAbandoned:
+      return "abandoned";
     default:
       return "pending";
   }
@@ -60,18 +51,8 @@ absl::StatusOr<JobStatus> GetJobStatus(const Store& store, std::string_view job,
   if (absl::Status check = CheckJob(job); !check.ok()) return check;
   const core::Client client = ClientIn(store, job);
   return core::Await<JobStatus>(client.connection(), [&](Done<JobStatus> done) {
-    return rendezvous::ReadStatus(client, std::string(job), options, std::move(done));
+    return rendezvous::ReadStatus(client, std::string(job), {}, options, std::move(done));
   });
-}
-
-absl::Status RestartJob(const Store& store, std::string_view job, std::string_view reason,
-                        const CallOptions& options) {
-  return Intervene(store, job, rendezvous::Intervention::kRestart, reason, options);
-}
-
-absl::Status StopJob(const Store& store, std::string_view job, std::string_view reason,
-                     const CallOptions& options) {
-  return Intervene(store, job, rendezvous::Intervention::kStop, reason, options);
 }
 
 Subscription SubscribeToJob(const Store& store, std::string_view job,

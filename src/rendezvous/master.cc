@@ -1,12 +1,11 @@
-// The blocking face of a Node.
+// The blocking face of a NodeSession.
 #include "muster/master.h"
 
-#include <chrono>
 #include <utility>
 
 #include "rendezvous/collectives.h"
-#include "rendezvous/job_record.h"
-#include "rendezvous/node.h"
+#include "rendezvous/job_status.h"
+#include "rendezvous/node_session.h"
 #include "rendezvous/options.h"
 #include "rendezvous/round_calls.h"
 #include "rendezvous/steps.h"
@@ -18,16 +17,13 @@ namespace muster {
 
 using core::Nothing;
 using rendezvous::PackedRound;
-using rendezvous::SeatPtr;
+using rendezvous::RoundPtr;
 
 class Master::Impl {
  public:
-  Impl(Store store, MasterOptions options) : store(std::move(store)) {
+  Impl(Store store, const MasterOptions& options) : store(std::move(store)) {
     const core::Client& client = core::Access::ClientOf(this->store);
-    loop().Run([&] {
-      node = std::make_unique<rendezvous::Node>(client, std::move(options),
-                                                std::chrono::system_clock::now());
-    });
+    loop().Run([&] { node = std::make_unique<rendezvous::NodeSession>(client, options); });
   }
 
   void Shutdown() { node.reset(); }
@@ -35,12 +31,12 @@ class Master::Impl {
   core::Connection& connection() const { return *core::Access::ConnectionOf(store); }
   core::Loop& loop() const { return connection().loop(); }
 
-  // Calls `call(seat, args..., done)`, on the loop.
+  // Calls `call(context, args..., done)`, on the loop.
   template <class T, class Call, class... Args>
   core::Pending StartInRound(const Round& round, Done<T> done, Call call, Args&&... args) const {
-    const absl::StatusOr<SeatPtr> seat = node->SeatOf(round);
-    if (!seat.ok()) return rendezvous::Answer(loop(), std::move(done), seat.status());
-    return call(*seat, std::forward<Args>(args)..., std::move(done));
+    const absl::StatusOr<RoundPtr> context = node->ContextOf(round);
+    if (!context.ok()) return rendezvous::Answer(loop(), std::move(done), context.status());
+    return call(*context, std::forward<Args>(args)..., std::move(done));
   }
 
   template <class T, class Call, class... Args>
@@ -51,7 +47,7 @@ class Master::Impl {
   }
 
   const Store store;
-  std::unique_ptr<rendezvous::Node> node;
+  std::unique_ptr<rendezvous::NodeSession> node;
 };
 
 absl::StatusOr<Master> Master::Create(const Store& store, MasterOptions options) {
@@ -59,7 +55,7 @@ absl::StatusOr<Master> Master::Create(const Store& store, MasterOptions options)
   if (connection.forked()) return core::ForkedError();
   absl::StatusOr<MasterOptions> checked = rendezvous::Normalize(std::move(options));
   if (!checked.ok()) return checked.status();
-  return Master(core::MakeOnLoop<Impl>(connection, store, *std::move(checked)));
+  return Master(core::MakeOnLoop<Impl>(connection, store, *checked));
 }
 
 Master::Master(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -67,7 +63,7 @@ Master::Master(Master&& other) noexcept = default;
 Master& Master::operator=(Master&& other) noexcept = default;
 Master::~Master() = default;
 
-std::string Master::name() const { return impl_->node->options().name; }
+std::string Master::name() const { return impl_->node->machine().options().name; }
 
 absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
   SyncOptions on_loop{.value = options.value,
@@ -85,9 +81,7 @@ absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
   }
   const absl::StatusOr<PackedRound> packed = core::Await<PackedRound>(
       impl_->connection(),
-      [&](Done<PackedRound> done) {
-        return impl_->node->Sync(std::move(on_loop), std::move(done));
-      },
+      [&](Done<PackedRound> done) { return impl_->node->Sync(on_loop, std::move(done)); },
       core::Blocking::kRequest);
   if (!packed.ok()) return packed.status();
   absl::StatusOr<Round> round = impl_->node->Unpack(*packed);
@@ -131,7 +125,7 @@ Subscription Master::SubscribeToLeaseState(
   return core::Subscribe<Session::State>(
       impl_->store, std::move(callback), [&](core::Emitter<Session::State> emit) {
         emit(impl_->node->lease_state());
-        return impl_->node->OnLeaseChange([emit](Session::State state) { emit(state); });
+        return impl_->node->on_lease_state.Add([emit](Session::State state) { emit(state); });
       });
 }
 
@@ -139,8 +133,8 @@ Subscription Master::SubscribeToLeaseDeadline(
     absl::AnyInvocable<void(core::TimePoint)> callback) const {
   return core::Subscribe<core::TimePoint>(impl_->store, std::move(callback),
                                           [&](const core::Emitter<core::TimePoint>& emit) {
-                                            emit(impl_->node->lease_deadline());
-                                            return impl_->node->OnRenewal(emit);
+                                            emit(impl_->node->machine().session().deadline);
+                                            return impl_->node->on_lease_deadline.Add(emit);
                                           });
 }
 
@@ -152,7 +146,7 @@ absl::Status Master::RequestRestart(const Round& round, std::string_view reason,
 
 absl::Status Master::ReportFailure(const Round& round, WorkerFailure failure,
                                    const CallOptions& options) {
-  const int max_restarts = impl_->node->options().max_restarts;
+  const int max_restarts = impl_->node->machine().options().max_restarts;
   return impl_
       ->InRound<Nothing>(round, rendezvous::ReportFailure, std::move(failure), max_restarts,
                          options)
@@ -167,14 +161,15 @@ absl::Status Master::SetStatus(const Round& round, JobState state, std::string_v
 
 absl::StatusOr<JobStatus> Master::GetStatus(const CallOptions& options) const {
   return core::Await<JobStatus>(impl_->connection(), [&](Done<JobStatus> done) {
-    const rendezvous::Node& node = *impl_->node;
-    return rendezvous::ReadStatusOfRun(node.client(), node.options().job, node.run(), options,
-                                       std::move(done));
+    const rendezvous::NodeMachine& node = impl_->node->machine();
+    return rendezvous::ReadStatus(impl_->node->client(), node.options().job, node.run(), options,
+                                  std::move(done));
   });
 }
 
 absl::StatusOr<Change> Master::Finish(const Round& round, const CallOptions& options) {
-  return impl_->InRound<Change>(round, rendezvous::Finish, options);
+  return impl_->InRound<Change>(
+      round, std::bind_front(&rendezvous::NodeSession::Finish, impl_->node.get()), options);
 }
 
 absl::Status Master::Barrier(const Round& round, std::string_view name,
@@ -186,8 +181,14 @@ absl::StatusOr<std::vector<std::string>> Master::AllGather(const Round& round,
                                                            std::string_view name,
                                                            std::string_view value,
                                                            const CallOptions& options) {
-  return impl_->InRound<std::vector<std::string>>(round, rendezvous::AllGather, name, value,
-                                                  options);
+  int size = 0;
+  const auto gather = [&](const RoundPtr& context, Done<KeyValue> done) {
+    size = context->size;
+    return rendezvous::AllGather(context, name, value, options, std::move(done));
+  };
+  const absl::StatusOr<KeyValue> output = impl_->InRound<KeyValue>(round, gather);
+  if (!output.ok()) return output.status();
+  return rendezvous::UnpackGather(impl_->node->client().view(), name, size, *output);
 }
 
 absl::Status Master::Set(const Round& round, std::string_view key, std::string_view value,

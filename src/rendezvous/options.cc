@@ -12,8 +12,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
-#include "rendezvous/limits.h"
-#include "rendezvous/names.h"
+#include "rendezvous/format/limits.h"
+#include "rendezvous/format/names.h"
 #include "store/retry.h"
 
 namespace muster {
@@ -95,7 +95,7 @@ absl::StatusOr<MasterOptions> Normalize(MasterOptions options) {
   if (options.rejoin_timeout.count() < 0) return Invalid("the rejoin timeout is negative");
   if (options.max_restarts < 0) return Invalid("the number of restarts is negative");
 
-  // The record must outlast a dead chair, which is what refreshes it.
+  // The record must outlast a dead coordinator, which is what refreshes it.
   options.retention = std::max(options.retention, 3 * options.heartbeat_ttl);
   if (options.order == RankOrder::kAddress) {
     const std::optional<std::string> bytes = AddressBytes(options.address);

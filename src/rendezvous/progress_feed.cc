@@ -1,18 +1,14 @@
 #include "rendezvous/progress_feed.h"
 
-#include <chrono>
-#include <utility>
-
-#include "rendezvous/attendance.h"
-#include "rendezvous/decision.h"
-#include "rendezvous/layout.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/protocol/join_progress.h"
+#include "rendezvous/requests.h"
 #include "rendezvous/shortfall.h"
-#include "rendezvous/steps.h"
 
 namespace muster::rendezvous {
 namespace {
 
-// A round that forms sooner than this costs no watch on its attendance.
+// A round that forms sooner than this costs no watch on its progress.
 constexpr Duration kQuietStart{200};
 // How long a node waits to be counted. A random share of its time for each node keeps many from
 // counting at once.
@@ -21,81 +17,65 @@ constexpr Duration kCountPatiencePerNode{10};
 
 }  // namespace
 
-ProgressFeed::ProgressFeed(const core::Client& client, const MasterOptions& options,
-                           std::function<void(const Progress&)> listener,
-                           std::function<void()> on_news)
+ProgressFeed::ProgressFeed(const core::Client& client, const NodeMachine& node,
+                           std::function<void(const Progress&)> listener)
     : client_(client),
-      options_(options),
+      node_(node),
       listener_(std::move(listener)),
-      on_news_(std::move(on_news)),
       watch_(client_.loop().After(kQuietStart, [this] { Start(); })) {}
 
 void ProgressFeed::Start() {
   started_ = true;
-  watch_ = client_.Watch(KeyRange::Key(kAttendanceKey), std::nullopt,
-                         [this](const absl::StatusOr<WatchUpdate>& update) {
-                           if (!update.ok()) return;  // The board's watch fails too, and says why.
-                           if (update->snapshot) {
-                             Take(update->snapshot->empty() ? KeyValue() : update->snapshot->at(0));
-                           }
-                           if (!update->events.empty()) Take(update->events.back().kv);
-                           on_news_();
-                         });
-}
-
-void ProgressFeed::Take(const KeyValue& kv) {
-  attendance_ = Decode<Attendance>(client_, kv).value_or(Attendance());
-  attendance_revision_ = kv.mod_revision;
-}
-
-// A chair that has died keeps its place for a TTL.
-void ProgressFeed::CountInChairsPlace(const Board& board) {
-  const double share = (1 + client_.loop().RandomFraction()) * options_.max_peers;
-  const Duration patience =
-      kCountPatience + std::chrono::duration_cast<Duration>(share * kCountPatiencePerNode);
-  const auto count = [this, state = board.state,
-                      refusals = board.refusals](const absl::StatusOr<TxnResult>& found) {
-    if (!found.ok()) return;
-    Floor floor;
-    for (const KeyValue& kv : found->results[0].kvs) floor.Put(client_, kv, std::nullopt);
-    RanksByName last_round;
-    for (const KeyValue& kv : found->results[1].kvs) {
-      last_round = RanksOf(Decode<Roster>(client_, kv).value_or(Roster()));
-    }
-    const Attendance attendance{
-        .generation = state.generation,
-        .progress = TakeAttendance(options_, Applicants(state, refusals, floor), last_round, {}),
-        .by_stand_in = true};
-    count_ = client_.Commit({.when = {Condition::ModifiedAt(kStateKey, state.revision),
-                                      Condition::ModifiedAt(kAttendanceKey, attendance_revision_)},
-                             .then = {Op::Put(kAttendanceKey, Encode(attendance), state.lease)}},
-                            Delivery::kAtLeastOnce, {},
-                            [this](const absl::StatusOr<TxnResult>& /*either*/) {
-                              count_.Cancel();
-                              on_news_();
-                            });
-  };
-  count_ = client_.loop().After(patience, [this, count, last = board.state.last_sealed] {
-    count_ = ReadKeys(
-        client_,
-        {Op::Read(KeyRange::Prefix(kMembersPrefix)), Op::Read(KeyRange::Key(RosterKey(last)))}, {},
-        count);
+  watch_ = client_.Watch(KeyRange::Key(kProgressKey), std::nullopt, [this](const auto& update) {
+    if (!update.ok()) return;  // The view's watch fails too, and says why.
+    KeyValue kv;
+    if (update->snapshot && !update->snapshot->empty()) kv = update->snapshot->at(0);
+    if (!update->events.empty()) kv = update->events.back().kv;
+    counted_ = Decode<JoinProgress>(client_.view(), kv).value_or(JoinProgress());
+    counted_at_ = kv.mod_revision;
+    Report();
   });
 }
 
-void ProgressFeed::Report(const Board& board, const Presence::Entry& entry) {
-  if (!started_) return;
+// A coordinator that has died keeps its role for a TTL.
+void ProgressFeed::CountInCoordinatorsPlace() {
+  const auto write = [this](const absl::StatusOr<Census>& census) {
+    if (!census.ok()) return;
+    const State& state = census->state;
+    const Members came = census->table.Applicants(state, node_.session().view.refusals);
+    const JoinProgress counted{state.generation,
+                               CountArrivals(node_.options(), came, census->last_round, {}),
+                               /*by_stand_in=*/true};
+    if (state.phase != Phase::kOpen || state.revision == 0) return count_.Cancel();
+    count_ = Send(client_,
+                  Txn{.when = {Condition::ModifiedAt(kStateKey, state.revision),
+                               Condition::ModifiedAt(kProgressKey, counted_at_)},
+                      .then = {Op::Put(kProgressKey, Encode(counted), state.lease)}},
+                  {}, [this](const absl::StatusOr<TxnResult>& /*either*/) {
+                    count_.Cancel();
+                    Report();
+                  });
+  };
+  const double share = (1 + client_.loop().RandomFraction()) * node_.options().max_peers;
+  count_ = client_.loop().After(
+      kCountPatience + std::chrono::duration_cast<Duration>(share * kCountPatiencePerNode),
+      [this, write] { count_ = TakeCensus(client_, /*with_members=*/true, {}, write); });
+}
+
+void ProgressFeed::Report() {
+  const NodeMachine::Session& session = node_.session();
+  const State& state = session.view.state;
+  if (!started_ || !node_.waiting() || state.ended()) return;
   Progress progress;
-  if (board.state.phase == Phase::kSealed) {
-    // Without a chair, the round's nodes may all be gone.
-    if (board.chair_revision == 0) return;
-    progress = SpareProgress(board.state);
+  if (state.phase == Phase::kSealed) {
+    // Without a coordinator, the round's nodes may all be gone. And it may be this node's round.
+    if (session.view.coordinator_revision == 0 || session.asked <= state.generation) return;
+    progress = SpareProgress(state);
+  } else if (counted_.generation == session.asked && counted_at_ >= session.record) {
+    progress = WithExpected(counted_.progress, node_.options().expected);
   } else {
-    if (attendance_.generation != entry.generation || attendance_revision_ < entry.revision) {
-      if (!count_ && board.state.revision != 0 && !board.state.ended()) CountInChairsPlace(board);
-      return;
-    }
-    progress = WithExpected(attendance_.progress, options_.expected);
+    if (!count_ && state.revision != 0) CountInCoordinatorsPlace();
+    return;
   }
   count_.Cancel();
   if (std::exchange(reported_, progress) != progress) listener_(progress);

@@ -4,34 +4,30 @@
 #include <functional>
 #include <optional>
 
-#include "muster/master.h"
-#include "rendezvous/presence.h"
+#include "rendezvous/protocol/node_machine.h"
 #include "store/client.h"
 
 namespace muster::rendezvous {
 
 class ProgressFeed {
  public:
-  // `on_news` asks for a call of Report.
-  ProgressFeed(const core::Client& client, const MasterOptions& options,
-               std::function<void(const Progress&)> listener, std::function<void()> on_news);
+  ProgressFeed(const core::Client& client, const NodeMachine& node,
+               std::function<void(const Progress&)> listener);
 
-  // Tells the listener, unless it knows already. The node's record is in the store.
-  void Report(const Board& board, const Presence::Entry& entry);
+  // Tells the listener, unless it knows already.
+  void Report();
 
  private:
   void Start();
-  void Take(const KeyValue& kv);
-  void CountInChairsPlace(const Board& board);
+  void CountInCoordinatorsPlace();
 
   core::Client client_;
-  const MasterOptions& options_;
+  const NodeMachine& node_;
   std::function<void(const Progress&)> listener_;
-  std::function<void()> on_news_;
 
   bool started_ = false;
-  Attendance attendance_;
-  Revision attendance_revision_ = 0;
+  JoinProgress counted_;
+  Revision counted_at_ = 0;
   std::optional<Progress> reported_;
   core::Pending watch_;
   core::Pending count_;

@@ -1,79 +1,58 @@
 #include "rendezvous/shortfall.h"
 
-#include <utility>
-
 #include "absl/strings/str_cat.h"
-#include "rendezvous/attendance.h"
-#include "rendezvous/decision.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/names.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/names.h"
+#include "rendezvous/protocol/job_view.h"
+#include "rendezvous/protocol/join_progress.h"
+#include "rendezvous/requests.h"
 #include "rendezvous/steps.h"
 
 namespace muster::rendezvous {
 namespace {
 
-// In a larger job the nodes rely on the chair's count: if each listed all, the store would drown.
+// In a larger job the nodes rely on the coordinator's count: if each listed all, the store would
+// drown.
 constexpr int kLargestListed = 128;
 
-struct Sight {
-  State state;
-  std::optional<Progress> counted;  // Since this node came.
-  bool chair_counted = false;
-  std::optional<std::string> chair;
-  Floor floor;
-};
-
-absl::StatusOr<Sight> Look(const core::Client& client, Revision joined, const TxnResult& found) {
-  Sight sight;
-  for (const KeyValue& kv : found.results[0].kvs) {
-    absl::StatusOr<State> state = Decode<State>(client, kv);
-    if (!state.ok()) return state.status();
-    sight.state = *std::move(state);
+absl::StatusOr<Census> CensusIn(const core::View& keys, const std::vector<OpResult>& reads) {
+  absl::StatusOr<State> state = StateIn(keys, reads[0]);
+  if (!state.ok()) return state.status();
+  Census census{.state = *std::move(state)};
+  for (const KeyValue& kv : reads[0].kvs) {
+    if (kv.key == kCoordinatorKey)
+      census.coordinator = Decode<Note>(keys, kv).value_or(Note()).message;
   }
-  for (const KeyValue& kv : found.results[1].kvs) {
-    const absl::StatusOr<Attendance> attendance = Decode<Attendance>(client, kv);
-    if (attendance.ok() && attendance->generation == sight.state.generation &&
-        kv.mod_revision > joined) {
-      sight.counted = attendance->progress;
-      sight.chair_counted = !attendance->by_stand_in;
-    }
+  for (const KeyValue& kv : reads[1].kvs) {
+    census.counted = Decode<JoinProgress>(keys, kv).value_or(JoinProgress());
+    census.counted_at = kv.mod_revision;
   }
-  for (const KeyValue& kv : found.results[2].kvs) {
-    sight.chair = Decode<Note>(client, kv).value_or(Note()).message;
-  }
-  if (found.results.size() > 3) {
-    for (const KeyValue& kv : found.results[3].kvs) sight.floor.Put(client, kv, std::nullopt);
-  }
-  return sight;
+  if (reads.size() > 2) census.table = MemberTable::Of(keys, reads[2].kvs);
+  return census;
 }
 
 // Why a round that has enough nodes is still open.
-std::string TellWait(const MasterOptions& options, int present, const Sight& sight,
-                     const RanksByName& last_round) {
-  if (!sight.chair) return "no node has taken over closing the round yet";
-  std::string silent =
-      Show(*sight.chair) +
-      ", which closes the round, is silent, and is replaced once its TTL has passed";
-  if (!sight.chair_counted && *sight.chair != options.name) return silent;
-  std::vector<std::string> held;
-  for (const auto& [name, rank] : last_round) {
-    const Member* member = sight.floor.Find(name);
-    if (member != nullptr && member->record.generation == sight.state.last_sealed)
-      held.push_back(name);
+std::string TellWait(const MasterOptions& options, int present, const Census& census,
+                     bool counted) {
+  if (!census.coordinator) return "no node has taken over closing the round yet";
+  const std::string coordinator = Show(*census.coordinator);
+  if ((!counted || census.counted.by_stand_in) && *census.coordinator != options.name) {
+    return coordinator +
+           ", which closes the round, is silent, and is replaced once its TTL has passed";
   }
-  SortNaturally(held);
-  if (!held.empty()) return "a place is held for " + ShowList(held) + ", of the last round";
-  const bool may_be_held = options.max_peers > kLargestListed && sight.state.last_sealed != 0;
+  const Members held = census.table.Awaited(census.state, census.last_round);
+  if (!held.empty()) return "a place is held for " + NamesOf(held) + ", of the last round";
+  const bool may_be_held = options.max_peers > kLargestListed && census.state.generation > 1;
   if (may_be_held) return "a place is held for a member, or the last call has not ended";
   if (present < options.max_peers) return "the last call for more nodes has not ended";
-  return Show(*sight.chair) + " has not closed the round yet";
+  return coordinator + " has not closed the round yet";
 }
 
-std::string Tell(const MasterOptions& options, std::optional<int> rank, const Sight& sight,
-                 const RanksByName& last_round) {
-  const State& state = sight.state;
+std::string Tell(const MasterOptions& options, std::optional<int> rank, Revision joined,
+                 const Census& census) {
+  const State& state = census.state;
   std::string clash;
-  for (const auto& [name, member] : sight.floor.members) {
+  for (const auto& [name, member] : census.table.members) {
     if (rank && member.record.rank == rank && name != options.name) {
       absl::StrAppend(&clash, "; rank ", *rank, " is asked for by both ", Show(name), " and ",
                       Show(options.name));
@@ -81,24 +60,49 @@ std::string Tell(const MasterOptions& options, std::optional<int> rank, const Si
   }
   if (state.phase == Phase::kSealed) return ToString(SpareProgress(state)) + clash;
   const bool listed = options.max_peers <= kLargestListed;
-  if (!listed && !sight.counted) {
+  const bool counted = census.counted.generation == state.generation && census.counted_at > joined;
+  if (!listed && !counted) {
     return absl::StrCat("the job needs ", options.min_peers, ", and ",
-                        sight.chair ? Show(*sight.chair) + " has not" : "none has",
+                        census.coordinator ? Show(*census.coordinator) + " has not" : "none has",
                         " counted them yet");
   }
-  const Progress counted = sight.counted.value_or(Progress());
+  const Progress count = counted ? census.counted.progress : Progress();
   const Progress progress =
-      listed ? TakeAttendance(options, Applicants(state, {}, sight.floor), last_round, counted)
-             : WithExpected(counted, options.expected);
+      listed ? CountArrivals(options, census.table.Applicants(state, {}), census.last_round, count)
+             : WithExpected(count, options.expected);
   const std::string story = DescribeShortfall(progress);
   if (!clash.empty() || progress.present < options.min_peers) return story + clash;
-  return absl::StrCat(story, "; ", TellWait(options, progress.present, sight, last_round));
+  return absl::StrCat(story, "; ", TellWait(options, progress.present, census, counted));
 }
 
 }  // namespace
 
+core::Pending TakeCensus(const core::Client& client, bool with_members, const CallOptions& call,
+                         Done<Census> done) {
+  Txn reads{.then = {ReadState(), ReadKey(kProgressKey)}};
+  if (with_members) reads.then.push_back(ReadPrefix(kMembersPrefix));
+  return InSteps([&](core::Pending& step) {
+    step = Send(
+        client, std::move(reads), call,
+        [&step, client, with_members, budget = Budget(client, call),
+         done = std::move(done)](const absl::StatusOr<TxnResult>& found) mutable {
+          auto census = found.ok() ? CensusIn(client.view(), found->results) : found.status();
+          if (!census.ok() || !with_members) return std::move(done)(std::move(census));
+          const std::int64_t last = census->state.last_sealed;
+          step = ReadRoster(
+              client, last, budget.Rest(),
+              [census = *std::move(census), done = std::move(done)](const auto& stored) mutable {
+                if (stored.ok() && stored->roster.ok()) {
+                  census.last_round = RanksOf(*stored->roster);
+                }
+                std::move(done)(std::move(census));
+              });
+        });
+  });
+}
+
 Progress SpareProgress(const State& sealed) {
-  return {.present = sealed.seats.size(),
+  return {.present = sealed.members.size(),
           .min_peers = sealed.settings.min_peers,
           .max_peers = sealed.settings.max_peers,
           .spare = true};
@@ -106,33 +110,11 @@ Progress SpareProgress(const State& sealed) {
 
 core::Pending ExplainShortfall(const core::Client& client, const MasterOptions& options,
                                std::optional<int> rank, Revision joined, Done<std::string> done) {
-  const bool listed = options.max_peers <= kLargestListed;
-  std::vector<Op> reads = {Op::Read(KeyRange::Key(kStateKey)),
-                           Op::Read(KeyRange::Key(kAttendanceKey)),
-                           Op::Read(KeyRange::Key(kChairKey))};
-  if (listed) reads.push_back(Op::Read(KeyRange::Prefix(kMembersPrefix)));
-  const Budget budget(client, {.timeout = kCleanupTimeout});
-  return InSteps([&](core::Pending& step) {
-    step = ReadKeys(
-        client, std::move(reads), budget.Rest(),
-        [=, &step, &options,
-         done = std::move(done)](const absl::StatusOr<TxnResult>& found) mutable {
-          absl::StatusOr<Sight> sight = found.ok() ? Look(client, joined, *found) : found.status();
-          if (!sight.ok()) return std::move(done)(sight.status());
-          const std::int64_t last_sealed = sight->state.last_sealed;
-          if (!listed || last_sealed == 0) return std::move(done)(Tell(options, rank, *sight, {}));
-          step = client.Get(RosterKey(last_sealed), budget.Rest(),
-                            [client, rank, &options, sight = *std::move(sight),
-                             done = std::move(done)](const absl::StatusOr<GetResult>& got) mutable {
-                              RanksByName last_round;
-                              if (got.ok() && got->kv) {
-                                last_round =
-                                    RanksOf(Decode<Roster>(client, *got->kv).value_or(Roster()));
-                              }
-                              std::move(done)(Tell(options, rank, sight, last_round));
-                            });
-        });
-  });
+  return TakeCensus(
+      client, options.max_peers <= kLargestListed, {.timeout = kCleanupTimeout},
+      Mapping<Census>(std::move(done), [&options, rank, joined](const Census& census) {
+        return Tell(options, rank, joined, census);
+      }));
 }
 
 }  // namespace muster::rendezvous

@@ -4,11 +4,22 @@
 #include <optional>
 #include <string>
 
-#include "muster/master.h"
-#include "rendezvous/records.h"
+#include "rendezvous/protocol/ranks.h"
 #include "store/client.h"
 
 namespace muster::rendezvous {
+
+// How a round that is forming stands in the store.
+struct Census {
+  State state{};
+  std::optional<std::string> coordinator{};
+  JoinProgress counted{};
+  Revision counted_at = 0;
+  MemberTable table{};  // These two only `with_members`.
+  RanksByName last_round{};
+};
+core::Pending TakeCensus(const core::Client& client, bool with_members, const CallOptions& call,
+                         Done<Census> done);
 
 // What a node sees that waits beside the round `sealed`.
 Progress SpareProgress(const State& sealed);

@@ -3,12 +3,10 @@
 
 #include <algorithm>
 #include <memory>
-#include <string_view>
 #include <utility>
 
-#include "io/loop.h"
+#include "base/worker.h"
 #include "store/client.h"
-#include "store/retry.h"
 
 namespace muster::rendezvous {
 
@@ -61,15 +59,27 @@ class Budget {
   core::TimePoint end_;
 };
 
-// Its result's `count` is the number of keys.
-inline Op CountKeys(std::string_view prefix) {
-  return Op::Read(KeyRange::Prefix(prefix), {.count_only = true});
+// Passes on an error as it is, and a result as `map` makes it, which may be an error too.
+template <class From, class To, class Map>
+Done<From> Mapping(absl::AnyInvocable<void(absl::StatusOr<To>) &&> done, Map map) {
+  return [done = std::move(done), map = std::move(map)](absl::StatusOr<From> result) mutable {
+    if (!result.ok()) return std::move(done)(result.status());
+    std::move(done)(map(*std::move(result)));
+  };
 }
 
-inline core::Pending ReadKeys(const core::Client& client, std::vector<Op> reads,
-                              const CallOptions& call, Done<TxnResult> done) {
-  return client.Commit({.then = std::move(reads)}, Delivery::kAtLeastOnce, call, std::move(done),
-                       "Read");
+// Does slow `work` on another thread, so that no heartbeat waits for it, and completes on the loop.
+template <class T, class Work>
+core::Pending OffLoop(core::Loop& loop, Work work, Done<T> done) {
+  if (loop.manual()) return Answer(loop, std::move(done), work());  // No time passes there.
+  const auto waiting = std::make_shared<Done<T>>(std::move(done));
+  core::Pending aside = core::RunAside<T>(
+      "muster-records", std::move(work), [&loop, waiting](absl::StatusOr<T> result) {
+        loop.Post([waiting, result = std::move(result)]() mutable {
+          if (*waiting) std::exchange(*waiting, nullptr)(std::move(result));
+        });
+      });
+  return core::Pending([waiting, aside = std::move(aside)] { *waiting = nullptr; });
 }
 
 }  // namespace muster::rendezvous

@@ -11,8 +11,8 @@
 #include "muster/memory_store.h"
 #include "muster/parameter_servers.h"
 #include "muster/registry.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/records.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/records.h"
 #include "store/access.h"
 #include "target.h"
 
@@ -65,8 +65,9 @@ void CheckBounds(const auto& /*record*/) {}
 void CheckBounds(const State& state) {
   MUSTER_PROPERTY(state.settings.min_peers <= state.settings.max_peers);
   MUSTER_PROPERTY(state.next_generation() > 0 && state.next_run() > 0);
-  MUSTER_PROPERTY(state.seats.size() <= 32'768);
-  for (int rank = 0; rank < state.seats.size(); ++rank) MUSTER_PROPERTY(state.seats.at(rank) >= 0);
+  MUSTER_PROPERTY(state.members.size() <= 32'768);
+  for (int rank = 0; rank < state.members.size(); ++rank)
+    MUSTER_PROPERTY(state.members.at(rank) >= 0);
 }
 
 void CheckBounds(const MemberRecord& record) {
@@ -103,7 +104,7 @@ bool Records(std::string_view input) {
   const std::string bytes = ToRecord(input);
   const std::array read = {
       ReadsAs<State>(bytes),    ReadsAs<MemberRecord>(bytes),  ReadsAs<Roster>(bytes),
-      ReadsAs<Refusals>(bytes), ReadsAs<LogEntry>(bytes),      ReadsAs<Attendance>(bytes),
+      ReadsAs<Refusals>(bytes), ReadsAs<LogEntry>(bytes),      ReadsAs<JoinProgress>(bytes),
       ReadsAs<Note>(bytes),     ReadsAs<WorkerFailure>(bytes), ReadsAs<Gathered>(bytes)};
   const auto kinds = std::count(read.begin(), read.end(), true);
   MUSTER_PROPERTY(kinds <= 1);
@@ -199,7 +200,7 @@ std::vector<Target> RecordTargets() {
                                           .last_sealed = 1,
                                           .settings = {2, 4},
                                           .cause = {.peer = "b"},
-                                          .seats = RevisionList({12, 10})});
+                                          .members = RevisionList({12, 10})});
   const std::string member = ToInput(MemberRecord{
       .run = 1, .generation = 1, .member_of = 1, .settings = {2, 4}, .rank = 1, .value = "v"});
   const std::string roster = "R\7\0\2\1a\1b\2\0\1v"s;
@@ -212,7 +213,7 @@ std::vector<Target> RecordTargets() {
        {state, member, roster, event, failure, "G\0\2\1x\0"s, "=" + Encode(Note{"note"}),
         ToInput(Roster{.peers = {{"a", 0, "v"}}}),
         ToInput(Refusals{{absl::InvalidArgumentError("no"), RevisionList({5, 9})}}),
-        ToInput(Attendance{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}})}},
+        ToInput(JoinProgress{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}})}},
       {"job",
        Job,
        {Pieces({"state", state, RosterKey(1), roster, "m/a", member, FinishedKey(1), "=", LogKey(1),

@@ -12,7 +12,7 @@
 #include "etcd/endpoints.h"
 #include "io/host_port.h"
 #include "launch/config/settings.h"
-#include "rendezvous/layout.h"
+#include "rendezvous/format/keys.h"
 #include "target.h"
 
 namespace muster::fuzz {

@@ -13,8 +13,8 @@
 #include "launch/config/settings.h"
 #include "muster/errors.h"
 #include "muster/memory_store.h"
+#include "rendezvous/format/records.h"
 #include "rendezvous/job_fixture.h"
-#include "rendezvous/records.h"
 #include "support/port.h"
 
 namespace muster::test {

@@ -1,12 +1,12 @@
 // Keys that muster did not write, or that were damaged since.
-#include "rendezvous/records.h"
+#include "rendezvous/format/records.h"
 
 #include "muster/election.h"
 #include "muster/lock.h"
 #include "muster/parameter_servers.h"
 #include "muster/registry.h"
+#include "rendezvous/format/keys.h"
 #include "rendezvous/job_fixture.h"
-#include "rendezvous/layout.h"
 
 namespace muster::test {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "muster/master.h"
-#include "rendezvous/errors.h"
+#include "rendezvous/protocol/errors.h"
 #include "support/scenario.h"
 #include "support/temp_dir.h"
 

@@ -104,7 +104,7 @@ class BusyStore : public ::testing::Test {
     });
   }
 
-  rendezvous::SeatPtr SeatOfRankZero(const RetryPolicy& policy) const {
+  rendezvous::RoundPtr SeatOfRankZero(const RetryPolicy& policy) const {
     auto seat = std::make_shared<rendezvous::Seat>(Client(policy));
     seat->name = "a";
     seat->size = kNodes;
@@ -144,7 +144,7 @@ class BusyStore : public ::testing::Test {
   SimulatedClient direct_ = store_.Connect();
   Store busy_ = Behind<BusyBackend>(direct_, refusals_);
   std::unique_ptr<rendezvous::Node> node_;
-  rendezvous::SeatPtr seat_;
+  rendezvous::RoundPtr seat_;
   core::Pending call_;
 };
 
@@ -224,7 +224,7 @@ TEST_F(BusyStore, ARepeatedBarrierIsPacedByTheLatestCall) {
 }
 
 TEST_F(BusyStore, AClaimToTheChairKeepsItsPace) {
-  refusals_.what = rendezvous::kChairKey;
+  refusals_.what = rendezvous::kCoordinatorKey;
   // Somebody else has drawn the first ticket, so this node does not found the job.
   const core::Client job = rendezvous::InJob(Client(kSteady), "job");
   core::Pending put;

@@ -3,8 +3,8 @@
 
 #include "job_fixture.h"
 #include "muster/testing/simulated_store.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/records.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/records.h"
 #include "support/etcd_cluster.h"
 
 namespace muster::test {

@@ -2,7 +2,7 @@
 #include <atomic>
 
 #include "job_fixture.h"
-#include "rendezvous/wire.h"
+#include "rendezvous/format/wire.h"
 
 namespace muster::test {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "absl/strings/escaping.h"
 #include "muster/memory_store.h"
-#include "rendezvous/decision.h"
-#include "rendezvous/layout.h"
-#include "rendezvous/names.h"
-#include "rendezvous/ordering.h"
-#include "rendezvous/records.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/format/names.h"
+#include "rendezvous/format/records.h"
+#include "rendezvous/protocol/decision.h"
+#include "rendezvous/protocol/ranks.h"
 #include "store/access.h"
 
 namespace muster::rendezvous {
@@ -62,14 +62,14 @@ const State kState{.lineage = 9,
                    .retention_seconds = 300,
                    .events = 4,
                    .cause = {.kind = Cause::Kind::kPeerLeft, .peer = "b"},
-                   .seats = RevisionList({12, 10, 15})};
+                   .members = RevisionList({12, 10, 15})};
 
 TEST_F(Codec, EveryRecordSurvivesAndDamageIsFound) {
   CheckRecord(kState);
   CheckRecord(MemberRecord{.incarnation = ~0ULL, .settings = {1, 2}, .rank = 1, .value = "v"});
   CheckRecord(Roster{.read_at = 7, .peers = {{"a", 0, ""}, {"b", 1, "\xff"}}});
   CheckRecord(Refusals{{absl::InvalidArgumentError("no"), RevisionList({5})}});
-  CheckRecord(Attendance{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}});
+  CheckRecord(JoinProgress{3, {.present = 1, .names = {"a"}, .missing = {"b"}, .gone = {"c"}}});
   CheckRecord(LogEntry{1, {.time = std::chrono::system_clock::now(), .kind = "round"}});
   CheckRecord(Note{"note"});
   CheckRecord(WorkerFailure{.node = "a", .exit_code = -1, .stderr_tail = "tail"});
@@ -178,12 +178,12 @@ TEST(Decisions, AMarkOfAnEarlierRoundDoesNotCompleteThisOne) {
                     .phase = Phase::kSealed,
                     .last_sealed = 2,
                     .settings = {1, 1},
-                    .seats = RevisionList({10}),
+                    .members = RevisionList({10}),
                     .revision = 20};
   const MasterOptions options;
   const Refusals refusals;
   const RanksByName last_round = {{"a", 0}};
-  Floor floor;
+  MemberTable floor;
   floor.members["a"] = {.name = "a", .record = {.run = 1, .generation = 2}, .revision = 10};
   const auto decide = [&](Revision marked) {
     floor.finished[0] = marked;

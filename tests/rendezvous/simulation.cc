@@ -23,7 +23,7 @@ namespace {
 
 using core::Nothing;
 using core::Pending;
-using rendezvous::SeatPtr;
+using rendezvous::RoundPtr;
 using namespace std::chrono_literals;
 
 constexpr std::chrono::seconds kTtl = 4s;
@@ -121,7 +121,7 @@ class Launcher {
   bool retired() const { return retired_; }
   bool gathering() const { return gathering_; }
   // Null unless it is working in a round.
-  const SeatPtr& seat() const { return seat_; }
+  const RoundPtr& seat() const { return seat_; }
 
   void RequestRestart() { aside_ = rendezvous::RequestRestart(seat_, "", {}, Ignore); }
   void Fail() {
@@ -196,7 +196,7 @@ class Launcher {
 
   World& world_;
   rendezvous::Node node_;
-  SeatPtr seat_;
+  RoundPtr seat_;
   std::int64_t generation_ = 0;
   bool retired_ = false;
   bool gathering_ = false;
@@ -365,7 +365,7 @@ class Scenario {
     const std::int64_t generation = launcher.seat()->generation();
     world_.finishing.insert(generation);
     for (Host& host : hosts_) {
-      const SeatPtr seat = host.launcher ? host.launcher->seat() : nullptr;
+      const RoundPtr seat = host.launcher ? host.launcher->seat() : nullptr;
       if (seat && seat->generation() == generation) host.launcher->Finish();
     }
     return "completion";
@@ -390,7 +390,7 @@ class Scenario {
     std::string text = absl::StrCat(world_.options.min_peers, ":", world_.options.max_peers);
     for (const Host& host : hosts_) {
       if (!host.launcher) continue;
-      const SeatPtr& seat = host.launcher->seat();
+      const RoundPtr& seat = host.launcher->seat();
       absl::StrAppend(&text, "; ", host.launcher->name(),
                       seat ? absl::StrCat(" has rank ", seat->rank, " of ", seat->size, " in ",
                                           seat->generation())

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "launch/config/settings.h"
-#include "rendezvous/limits.h"
+#include "rendezvous/format/limits.h"
 
 namespace muster::launch {
 namespace {
