@@ -109,6 +109,9 @@ struct SyncOptions {
   // Told of changes while waiting, on the callback thread, and never after SyncPeers has returned.
   std::function<void(const Progress&)> on_progress{};
   CallOptions call{};
+  // If this node takes its name from an older one, no round forms until that has left or its lease
+  // has run out, for rejoin_timeout at most. Set it if the two must never work at the same time.
+  bool await_namesake = false;
 };
 
 // Why a round ended.

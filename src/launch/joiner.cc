@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "io/loop.h"
@@ -67,20 +66,16 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
 absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
                                     const std::function<void()>& on_spare) {
   stop_ = stop;
-  card_.start_delay = Duration::zero();
-  if (!std::exchange(has_taken_name_, true)) {
-    const auto delay = TimeLeftToNamesake(store_, options_.node,
-                                          {.timeout = options_.join_timeout, .stop = stop_});
-    if (!delay.ok())
-      return core::WithContext(delay.status(), "job " + core::Quote(options_.node.job));
-    card_.start_delay = *delay;
-  }
+  const auto gone = has_joined_ ? false
+                                : IsNamesakeGone(store_, options_.node,
+                                                 {.timeout = options_.join_timeout, .stop = stop_});
+  if (!gone.ok()) return core::WithContext(gone.status(), "job " + core::Quote(options_.node.job));
   // Held until the workers are about to start.
   const absl::StatusOr<HeldPorts> ports = HoldFreePorts(options_.workers + 1, card_.ports);
   if (!ports.ok()) return ports.status();
   card_.ports = ports->numbers;
   card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  const absl::StatusOr<Round> round = Sync(master, on_spare);
+  const absl::StatusOr<Round> round = Sync(master, /*await_namesake=*/!*gone, on_spare);
   if (!round.ok()) return round.status();
 
   absl::StatusOr<Roster> roster = ReadRoster(*round);
@@ -99,7 +94,8 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
   return roster;
 }
 
-absl::StatusOr<Round> Joiner::Sync(Master& master, const std::function<void()>& on_spare) {
+absl::StatusOr<Round> Joiner::Sync(Master& master, bool await_namesake,
+                                   const std::function<void()>& on_spare) {
   // on_progress runs only within SyncPeers, so what it writes needs no lock.
   bool was_spare = false;
   progress_ = {};
@@ -112,7 +108,8 @@ absl::StatusOr<Round> Joiner::Sync(Master& master, const std::function<void()>& 
                                progress_ = progress;
                                if (options_.on_progress) options_.on_progress(progress);
                              },
-                         .call = {.timeout = options_.join_timeout, .stop = stop_}};
+                         .call = {.timeout = options_.join_timeout, .stop = stop_},
+                         .await_namesake = await_namesake};
   absl::StatusOr<Round> round;
   std::optional<core::TimePoint> spare_at;  // When it last knew that the job ran without it.
   while (true) {
@@ -135,10 +132,6 @@ absl::StatusOr<Round> Joiner::Sync(Master& master, const std::function<void()>& 
       break;
     }
     SleepFor(kSparePause, stop_);
-  }
-  // The launcher says so itself when the job has ended.
-  if (!round.ok() && !IsJobEnded(round.status()) && spare_at && !has_joined_) {
-    core::Log(LogLevel::kWarning, "this node was a spare, and ran no workers");
   }
   has_joined_ |= round.ok();
   if (options_.on_progress) options_.on_progress(std::nullopt);

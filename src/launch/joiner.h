@@ -40,13 +40,13 @@ class Joiner {
 
  private:
   absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const;
-  absl::StatusOr<Round> Sync(Master& master, const std::function<void()>& on_spare);
+  absl::StatusOr<Round> Sync(Master& master, bool await_namesake,
+                             const std::function<void()>& on_spare);
 
   const Store store_;
   const LaunchOptions& options_;
   std::stop_token stop_;  // Of the call under way.
   core::Fd id_socket_;
-  bool has_taken_name_ = false;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   bool has_joined_ = false;
   NodeCard card_;

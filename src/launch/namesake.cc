@@ -9,7 +9,6 @@
 #include "io/files.h"
 #include "launch/network.h"
 #include "launch/roster.h"
-#include "muster/errors.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/records.h"
 
@@ -40,23 +39,17 @@ absl::StatusOr<core::Fd> BindLauncherId(const std::string& id) {
   return core::Duplicate(socket.get());
 }
 
-absl::StatusOr<Duration> TimeLeftToNamesake(const Store& store, const MasterOptions& node,
-                                            const CallOptions& call) {
+absl::StatusOr<bool> IsNamesakeGone(const Store& store, const MasterOptions& node,
+                                    const CallOptions& call) {
   using rendezvous::MemberRecord;
-  if (node.name.empty()) return Duration::zero();  // It will be made unique.
+  if (node.name.empty()) return false;  // It will be made unique.
   const absl::StatusOr<GetResult> found =
       store.Get(rendezvous::JobPrefix(node.job) + rendezvous::MemberKey(node.name), {.call = call});
   if (!found.ok()) return found.status();
-  if (!found->kv) return Duration::zero();
+  if (!found->kv) return false;
   const auto record = rendezvous::Decode<MemberRecord>({}, *found->kv);
   const std::optional<NodeCard> card = DecodeCard(record.value_or(MemberRecord{}).value);
-  if (!card || IsGoneFromHere(*card, call.stop)) return Duration::zero();
-
-  // If it refreshes the lease after this, it is in touch, and hears at once that it is replaced.
-  const absl::StatusOr<LeaseInfo> lease = store.TimeToLive(found->kv->lease, {.call = call});
-  if (IsLeaseLost(lease.status())) return Duration::zero();
-  if (!lease.ok()) return lease.status();
-  return lease->remaining + std::chrono::seconds(1);  // The store rounds down.
+  return card && IsGoneFromHere(*card, call.stop);
 }
 
 }  // namespace muster::launch

@@ -1,5 +1,5 @@
-// A launcher that takes a name replaces the older node at once, but that one's workers may run on
-// until its guards notice. This finds out for how long.
+// A launcher that takes a name waits for the older node's workers to stop. After a crash on the
+// same machine, this shows that they have, long before the older node's lease runs out.
 #pragma once
 
 #include <string>
@@ -14,8 +14,9 @@ namespace muster::launch {
 // so once the name is free, others on the machine know that its workers are gone.
 absl::StatusOr<core::Fd> BindLauncherId(const std::string& id);
 
-// For a node that is about to join: how long from then an older one of its name may have workers.
-absl::StatusOr<Duration> TimeLeftToNamesake(const Store& store, const MasterOptions& node,
-                                            const CallOptions& call);
+// For a node that is about to join: whether an older one has its name, but is gone with its
+// workers.
+absl::StatusOr<bool> IsNamesakeGone(const Store& store, const MasterOptions& node,
+                                    const CallOptions& call);
 
 }  // namespace muster::launch

@@ -111,8 +111,7 @@ std::string DevicesOf(const LaunchOptions& options, int local_rank) {
 std::string Encode(const NodeCard& card, const std::string& value) {
   return absl::StrCat(kFormat, " ", card.host, " ", card.address, card.chosen ? " 1 " : " 0 ",
                       card.network, " ", card.stamp, " ", absl::StrJoin(card.ports, ","), " ",
-                      card.id, " ", card.start_delay / std::chrono::seconds(1),
-                      value.empty() ? "" : "\n", value);
+                      card.id, value.empty() ? "" : "\n", value);
 }
 
 std::optional<NodeCard> DecodeCard(const std::string& value) {
@@ -125,11 +124,7 @@ std::optional<NodeCard> DecodeCard(const std::string& value) {
   }
   if (card.workers() < 1 || card.workers() > kMaxWorkers) return std::nullopt;
   if (!IsHost(card.host) || !IsHost(card.address)) return std::nullopt;
-  if (fields.size() < 9) return card;
-  card.id = fields[7];
-  std::uint32_t delay = 0;
-  if (!absl::SimpleAtoi(fields[8], &delay)) return std::nullopt;
-  card.start_delay = std::chrono::seconds(delay);
+  if (fields.size() > 7) card.id = fields[7];
   return card;
 }
 
@@ -148,7 +143,6 @@ absl::StatusOr<Roster> ReadRoster(Round round) {
     }
     if (peer.rank == roster.round.rank) roster.first_rank = roster.world_size;
     roster.world_size += card->workers();
-    roster.start_delay = std::max(roster.start_delay, card->start_delay);
     roster.nodes.push_back(*std::move(card));
   }
 

@@ -20,7 +20,6 @@ struct NodeCard {
   std::string stamp{};       // When the node joined.
   std::vector<int> ports{};  // MASTER_PORT, should it be rank 0; then one for each worker.
   std::string id{};          // See BindLauncherId.
-  Duration start_delay{};    // See TimeLeftToNamesake.
 
   int workers() const { return static_cast<int>(ports.size()) - 1; }
 };
@@ -34,7 +33,6 @@ struct Roster {
   std::vector<NodeCard> nodes{};  // By rank.
   int first_rank = 0;             // Of this node's workers.
   int world_size = 0;
-  Duration start_delay{};    // The longest that any node asks for.
   bool agent_store = false;  // What LaunchOptions::begin_generation answered.
 };
 

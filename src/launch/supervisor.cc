@@ -74,16 +74,12 @@ void Supervisor::On(const event::Spare& /*spare*/) {
 
 void Supervisor::On(const event::Joined& joined) {
   state_ = State::kStarting;
-  generation_ = {.number = joined.generation, .start_at = Later(now_, joined.start_delay)};
+  generation_ = {.number = joined.generation};
   doubt_since_.reset();
   std::string message =
       absl::StrCat("generation ", joined.generation, ": node ", joined.node_rank, " of ",
                    joined.nodes, " starts ranks ", joined.first_rank, " to ",
                    joined.first_rank + options_->workers - 1, " of ", joined.world_size);
-  if (joined.start_delay > Duration::zero()) {
-    absl::StrAppend(&message, " in ", core::FormatDuration(joined.start_delay),
-                    ", when the workers of a node that was replaced are sure to have stopped");
-  }
   Tell({.kind = Kind::kJoined, .rank = joined.first_rank, .message = std::move(message)});
 }
 
@@ -204,7 +200,7 @@ void Supervisor::KeepTime() {
   }
   switch (state_) {
     case State::kStarting:
-      if (Due(present.start_at) && (now_ < safe_until_ || options_->run_in_doubt)) {
+      if (now_ < safe_until_ || options_->run_in_doubt) {
         StartWorkers();
       } else if (InDoubtFor(
                      std::max<Duration>(options_->outage_limit, options_->node.heartbeat_ttl))) {

@@ -32,7 +32,6 @@ struct Joined {
   std::int64_t generation = 0;
   int node_rank = 0, nodes = 0;
   int first_rank = 0, world_size = 0;  // Of workers.
-  Duration start_delay{};              // A node that was replaced may have workers until then.
 };
 struct JoinFailed {
   absl::Status why;
@@ -139,7 +138,7 @@ class Supervisor {
   // What is known about the present generation.
   struct Generation {
     std::int64_t number = 0;
-    TimePoint start_at{};  // The earliest, and then the actual start of the workers.
+    TimePoint start_at{};  // Of the workers.
     int succeeded = 0;
     bool checking = false;        // A CheckRound is under way.
     bool reporting = false;       // A ReportFailure is.

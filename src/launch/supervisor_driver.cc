@@ -135,7 +135,7 @@ void SupervisorDriver::OnJoined(Roster roster) {
   roster_ = std::move(roster);
   const Round& round = roster_.round;
   events_.emplace_back(event::Joined{round.generation, round.rank, round.size, roster_.first_rank,
-                                     roster_.world_size, roster_.start_delay});
+                                     roster_.world_size});
   round_end_ = master_.SubscribeToChange(round, [this](absl::StatusOr<Change> change) {
     inbox_.Post(Telling(event::RoundEnded{std::move(change)}));
   });

@@ -66,10 +66,7 @@ Master::~Master() = default;
 std::string Master::name() const { return impl_->node->machine().options().name; }
 
 absl::StatusOr<Round> Master::SyncPeers(const SyncOptions& options) {
-  SyncOptions on_loop{.value = options.value,
-                      .rank = options.rank,
-                      .rank_only = options.rank_only,
-                      .call = options.call};
+  SyncOptions on_loop = options;
   Subscription progress;
   if (options.on_progress) {
     progress = core::Subscribe<Progress>(

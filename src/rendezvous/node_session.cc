@@ -57,7 +57,7 @@ core::Pending NodeSession::Sync(const SyncOptions& options, Done<PackedRound> do
   if (options.on_progress) {
     sync_->progress = std::make_unique<ProgressFeed>(persistent_, machine_, options.on_progress);
   }
-  Step(event::Sync{options.value, options.rank, options.rank_only});
+  Step(event::Sync{options.value, options.rank, options.rank_only, options.await_namesake});
   return {};
 }
 

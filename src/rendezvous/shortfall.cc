@@ -20,6 +20,7 @@ absl::StatusOr<Census> CensusIn(const core::View& keys, const std::vector<OpResu
   if (!state.ok()) return state.status();
   Census census{.state = *std::move(state)};
   for (const KeyValue& kv : reads[0].kvs) {
+    census.namesake_alive |= kv.key.starts_with(kReplacedPrefix);
     if (kv.key == kCoordinatorKey)
       census.coordinator = Decode<Note>(keys, kv).value_or(Note()).message;
   }
@@ -40,6 +41,7 @@ std::string TellWait(const MasterOptions& options, int present, const Census& ce
     return coordinator +
            ", which closes the round, is silent, and is replaced once its TTL has passed";
   }
+  if (census.namesake_alive) return "a node that was replaced may still have workers";
   const Members held = census.table.Awaited(census.state, census.last_round);
   if (!held.empty()) return "a place is held for " + NamesOf(held) + ", of the last round";
   const bool may_be_held = options.max_peers > kLargestListed && census.state.generation > 1;

@@ -13,6 +13,7 @@ namespace muster::rendezvous {
 struct Census {
   State state{};
   std::optional<std::string> coordinator{};
+  bool namesake_alive = false;
   JoinProgress counted{};
   Revision counted_at = 0;
   MemberTable table{};  // These two only `with_members`.

@@ -90,12 +90,11 @@ void CheckBounds(const Refusals& refusals) {
 
 template <class Record>
 bool ReadsAs(const std::string& bytes) {
-  const core::Client& client = core::Access::ClientOf(TheStore());
-  const auto record = Decode<Record>(client, {.key = "the/key", .value = bytes});
+  const auto record = Decode<Record>({}, {.key = "the/key", .value = bytes});
   if (!record.ok()) return RefusedByKey(record.status(), "\"the/key\"");
   CheckBounds(*record);
   const std::string written = Encode(*record);
-  const auto again = Decode<Record>(client, {.value = written});
+  const auto again = Decode<Record>({}, {.value = written});
   MUSTER_PROPERTY(again.ok() && Encode(*again) == written);
   return true;
 }

@@ -51,7 +51,7 @@ Supervisor::Event EventOf(const ScenarioInput& in) {
   if (name == "timer") return event::Timer{};
   if (name == "spare") return event::Spare{};
   if (name == "joined") {
-    return event::Joined{in.Number("generation"), 0, 2, 0, 4, in.Time("start-delay")};
+    return event::Joined{in.Number("generation"), 0, 2, 0, 4};
   }
   if (name == "join-failed") return event::JoinFailed{StatusOf(in)};
   if (name == "lease-renewed") return event::LeaseRenewed{TimePoint(in.Time("safe-until"))};

@@ -7,9 +7,8 @@ muster_test(rendezvous TIMEOUT 240
     elastic_test.cc
     faults_test.cc
     joining_test.cc
+    machines_test.cc
     record_test.cc
     rules_test.cc
     run_test.cc
-    simulation.cc
-    simulation_test.cc
     traffic_test.cc)

@@ -12,7 +12,8 @@
 #include "forwarding_backend.h"
 #include "muster/testing/simulated_store.h"
 #include "rendezvous/collectives.h"
-#include "rendezvous/node.h"
+#include "rendezvous/format/keys.h"
+#include "rendezvous/node_session.h"
 #include "rendezvous/options.h"
 
 namespace muster::test {
@@ -87,7 +88,7 @@ class BusyStore : public ::testing::Test {
     refusals_.loop->Run([this] {
       call_.Cancel();
       node_.reset();
-      seat_.reset();
+      round_.reset();
     });
   }
 
@@ -98,24 +99,20 @@ class BusyStore : public ::testing::Test {
   void Join(const RetryPolicy& policy, const CallOptions& call) {
     const MasterOptions options{.job = "job", .name = "a", .min_peers = kNodes};
     refusals_.loop->Run([&] {
-      node_ = std::make_unique<rendezvous::Node>(
-          Client(policy), rendezvous::Normalize(options).value(), std::chrono::system_clock::now());
+      node_ = std::make_unique<rendezvous::NodeSession>(Client(policy),
+                                                        rendezvous::Normalize(options).value());
       call_ = node_->Sync({.call = call}, [](const auto& /*never a round*/) {});
     });
   }
 
-  rendezvous::RoundPtr SeatOfRankZero(const RetryPolicy& policy) const {
-    auto seat = std::make_shared<rendezvous::Seat>(Client(policy));
-    seat->name = "a";
-    seat->size = kNodes;
-    return seat;
-  }
-
   void Arrive(const RetryPolicy& policy, const CallOptions& call, std::string_view value = "") {
     refusals_.loop->Run([&] {
-      if (seat_ == nullptr) seat_ = SeatOfRankZero(policy);
+      if (round_ == nullptr) {
+        round_ = std::make_shared<rendezvous::RoundContext>(
+            rendezvous::Membership{.name = "a", .size = kNodes}, Client(policy));
+      }
       refusals_.times.clear();
-      call_ = rendezvous::AllGather(seat_, "b", value, call, [](const auto& /*never passed*/) {});
+      call_ = rendezvous::AllGather(round_, "b", value, call, [](const auto& /*never passed*/) {});
     });
   }
 
@@ -143,8 +140,8 @@ class BusyStore : public ::testing::Test {
   SimulatedStore store_;
   SimulatedClient direct_ = store_.Connect();
   Store busy_ = Behind<BusyBackend>(direct_, refusals_);
-  std::unique_ptr<rendezvous::Node> node_;
-  rendezvous::RoundPtr seat_;
+  std::unique_ptr<rendezvous::NodeSession> node_;
+  rendezvous::RoundPtr round_;
   core::Pending call_;
 };
 
@@ -223,21 +220,13 @@ TEST_F(BusyStore, ARepeatedBarrierIsPacedByTheLatestCall) {
   EXPECT_THAT(PausesWithin(1s), KeepTheirPace());
 }
 
-TEST_F(BusyStore, AClaimToTheChairKeepsItsPace) {
+TEST_F(BusyStore, AClaimToTheCoordinatorKeepsItsPace) {
   refusals_.what = rendezvous::kCoordinatorKey;
-  // Somebody else has drawn the first ticket, so this node does not found the job.
-  const core::Client job = rendezvous::InJob(Client(kSteady), "job");
-  core::Pending put;
-  refusals_.loop->Run([&] {
-    put = job.Commit({.then = {Op::Put(rendezvous::kTicketKey, "")}}, {}, {}, [](const auto&) {});
-  });
-  store_.Advance(1ms);
-  refusals_.loop->Run([&] { put.Cancel(); });
   Join(kSteady, {});
   EXPECT_THAT(PausesWithin(2s), KeepTheirPace());
 }
 
-TEST_F(BusyStore, TheChairKeepsItsPace) {
+TEST_F(BusyStore, TheCoordinatorKeepsItsPace) {
   refusals_.what = rendezvous::kStateKey;
   Join(kSteady, {});
   EXPECT_THAT(PausesWithin(1s), KeepTheirPace());

@@ -6,13 +6,11 @@
 #include <random>
 
 #include "absl/strings/escaping.h"
-#include "muster/memory_store.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/names.h"
 #include "rendezvous/format/records.h"
 #include "rendezvous/protocol/decision.h"
 #include "rendezvous/protocol/ranks.h"
-#include "store/access.h"
 
 namespace muster::rendezvous {
 namespace {
@@ -24,7 +22,7 @@ class Codec : public ::testing::Test {
  protected:
   template <class Record>
   absl::StatusOr<Record> Read(const std::string& bytes) {
-    return Decode<Record>(core::Access::ClientOf(store_), {.key = "key", .value = bytes});
+    return Decode<Record>({}, {.key = "key", .value = bytes});
   }
 
   template <class Record>
@@ -48,8 +46,6 @@ class Codec : public ::testing::Test {
       EXPECT_TRUE(status.ok() || absl::IsDataLoss(status)) << status;
     }
   }
-
-  Store store_ = MakeMemoryStore();
 };
 
 const State kState{.lineage = 9,
@@ -84,7 +80,8 @@ TEST_F(Codec, TheStoredFormatIsAsDocumented) {
             "03ac0204"
             "0201620000"
             "030a034201"
-            "000000");
+            "000000"
+            "00");
 }
 
 TEST_F(Codec, TheChecksumIsCrc32) {
@@ -183,11 +180,11 @@ TEST(Decisions, AMarkOfAnEarlierRoundDoesNotCompleteThisOne) {
   const MasterOptions options;
   const Refusals refusals;
   const RanksByName last_round = {{"a", 0}};
-  MemberTable floor;
-  floor.members["a"] = {.name = "a", .record = {.run = 1, .generation = 2}, .revision = 10};
+  MemberTable table;
+  table.members["a"] = {.name = "a", .record = {.run = 1, .generation = 2}, .revision = 10};
   const auto decide = [&](Revision marked) {
-    floor.finished[0] = marked;
-    return Decide({options, state, refusals, floor, last_round, absl::OkStatus(), {}, {}});
+    table.finished[0] = marked;
+    return Decide({options, state, refusals, table, last_round, absl::OkStatus(), {}, {}});
   };
   EXPECT_TRUE(std::holds_alternative<decision::Wait>(decide(9)));
   EXPECT_TRUE(std::holds_alternative<decision::End>(decide(21)));

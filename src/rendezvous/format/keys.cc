@@ -31,6 +31,10 @@ std::string MemberKey(std::string_view name) { return std::string(kMembersPrefix
 
 std::string TakenKey(std::string_view name) { return "taken/" + Escape(name); }
 
+std::string ReplacedKey(LeaseId lease) {
+  return absl::StrCat(std::string(kReplacedPrefix), absl::Hex(static_cast<std::int64_t>(lease)));
+}
+
 std::string WorkingKey(std::string_view name) { return std::string(kWorkingPrefix) + Escape(name); }
 
 std::string FinishedKey(int rank) { return std::string(kFinishedPrefix) + std::to_string(rank); }

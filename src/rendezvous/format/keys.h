@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "muster/kv.h"
+
 namespace muster::rendezvous {
 
 inline constexpr std::string_view kJobsPrefix = "/muster/v1/jobs/";
@@ -19,6 +21,8 @@ inline constexpr std::string_view kRefusalsKey = "state-refusals";
 // A full store takes deletes but no puts. So this is put with a seal, and completes the job if it
 // is deleted. A key under kWorkingPrefix does the same for one member's part.
 inline constexpr std::string_view kUnfinishedKey = "state-unfinished";
+// On the lease of a node whose name was taken, and which may still have workers.
+inline constexpr std::string_view kReplacedPrefix = "state-replaced/";
 // Just below the view, so that a node can widen its watch to get rosters along with their seals.
 inline constexpr std::string_view kRostersPrefix = "roster/";
 // Only the coordinator watches these.
@@ -44,6 +48,7 @@ std::string JobPrefix(std::string_view job);
 
 std::string MemberKey(std::string_view name);
 std::string TakenKey(std::string_view name);
+std::string ReplacedKey(LeaseId lease);
 std::string WorkingKey(std::string_view name);
 std::string FinishedKey(int rank);
 std::string LogKey(std::int64_t sequence);

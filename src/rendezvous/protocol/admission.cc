@@ -133,7 +133,7 @@ std::optional<Decision> AwaitAbsentMembers(const DecisionInput& in, const Member
   if (!in.last_round_error.ok()) return decision::Refuse{in.last_round_error, applicants};
   const bool under_way = std::any_of(applicants.begin(), applicants.end(),
                                      [&](const Member* node) { return IsIncumbent(state, *node); });
-  const bool awaited = !in.table.Awaited(state, in.last_round).empty();
+  const bool awaited = in.namesake_alive || !in.table.Awaited(state, in.last_round).empty();
   // A stranger's record must not cost a job under way its members.
   if (!in.table.damaged.empty() && !under_way && !awaited) {
     return decision::Refuse{in.table.damaged.begin()->second, applicants};

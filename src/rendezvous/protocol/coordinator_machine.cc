@@ -150,7 +150,7 @@ void CoordinatorMachine::DecideNow() {
   }
   std::visit([this](const auto& decided) { Carry(decided); },
              Decide({config_.options, state, view_.refusals, table_, last_round_, last_round_error_,
-                     now_.steady, since_, held_}));
+                     now_.steady, since_, !view_.replaced.empty(), held_}));
 }
 
 void CoordinatorMachine::Carry(const decision::Wait& wait) {
@@ -234,6 +234,8 @@ void CoordinatorMachine::Carry(const decision::Seal& seal) {
   std::set<std::int64_t> held;
   for (const auto& [name, member] : table_.members) held.insert(member.record.generation);
   seal_ = Guarded(Seal(view_.state, to, held, now_.wall));
+  // The table may show a namesake before the view does.
+  if (view_.replaced.empty()) seal_.when.push_back({.range = KeyRange::Prefix(kReplacedPrefix)});
   if (LiveRefusals().empty()) seal_.then.push_back(Op::Delete(KeyRange::Key(kRefusalsKey)));
   if (seal.new_submission) seal_.then.push_back(Op::Delete(KeyRange::Key(LastFailureKey(to.run))));
   Ask(Purpose::kPackRoster, request::PackRoster{std::move(roster)});

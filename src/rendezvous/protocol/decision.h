@@ -19,8 +19,9 @@ struct DecisionInput {
   const RanksByName& last_round;  // The roster of state.last_sealed.
   absl::Status last_round_error;  // Why it could not be read.
   core::TimePoint now;
-  core::TimePoint since;  // When this coordinator first saw this state.
-  Duration held{};        // How long it has followed a Hold in this state.
+  core::TimePoint since;        // When this coordinator first saw this state.
+  bool namesake_alive = false;  // A node that was replaced may still have workers.
+  Duration held{};              // How long it has followed a Hold in this state.
 };
 
 namespace decision {

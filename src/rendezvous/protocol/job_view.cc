@@ -28,6 +28,9 @@ absl::Status JobView::Apply(const core::View& keys, KeyValue kv, bool deleted) {
     if (!deleted) return Decode<Note>(keys, kv).status();
   } else if (kv.key == kUnfinishedKey) {
     unfinished = !deleted;
+  } else if (kv.key.starts_with(kReplacedPrefix)) {
+    replaced.erase(kv.key);
+    if (!deleted && kv.key == ReplacedKey(kv.lease)) replaced.insert(kv.key);
   } else if (kv.key.starts_with(kRostersPrefix) && !deleted) {
     roster = std::make_shared<const KeyValue>(std::move(kv));
   }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <set>
+#include <string>
 
 #include "muster/kv.h"
 #include "rendezvous/format/records.h"
@@ -20,6 +21,7 @@ struct JobView {
   LeaseId coordinator_lease = LeaseId::kNone;
   bool unfinished = false;                   // kUnfinishedKey is there.
   std::shared_ptr<const KeyValue> roster{};  // The latest that came by the watch, if any did.
+  std::set<std::string> replaced{};          // The keys under kReplacedPrefix.
   Revision revision = 0;                     // 0: not read yet.
 };
 

@@ -88,6 +88,9 @@ void NodeMachine::PutRecord(Revision expected, LeaseId evicted) {
     }
     txn.then.push_back(Op::Put(taken, "", mark_lease));
   }
+  if (evicted != LeaseId::kNone && join.sync.await_namesake) {
+    txn.then.push_back(Op::Put(ReplacedKey(evicted), "", evicted));
+  }
   // One ticket lasts for the session, which keeps a whole job's rejoining cheap.
   if (session_.ticket == 0) {
     const Op read_ticket = Op::Read(KeyRange::Key(kTicketKey), {.keys_only = true});
@@ -122,7 +125,7 @@ void NodeMachine::OnRecordPut(const TxnResult& result) {
     }
   }
   // The older node may be the coordinator, and if it lives, this is how it finds out.
-  if (join_->evicted != LeaseId::kNone)
+  if (join_->evicted != LeaseId::kNone && !join_->sync.await_namesake)
     Ask(Purpose::kEvictNamesake, request::Revoke{join_->evicted});
   if (session_.ticket == 0) {
     const std::vector<KeyValue>& drawn = result.results.back().kvs;

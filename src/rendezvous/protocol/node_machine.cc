@@ -104,6 +104,12 @@ bool NodeMachine::Adopt(JobView view, const absl::Status& fault) {
   session_.view.Settle();
   FollowRun(state);
   CheckRound();
+  // It keeps its lease until its workers have stopped, which the newer node is waiting for.
+  if (session_.view.replaced.contains(ReplacedKey(session_.lease))) {
+    superseded_ = SupersededError(options_.name);
+    EndRound({Reason::kSuperseded, options_.name, core::MessageOf(superseded_)});
+    FailJoin(superseded_);
+  }
   React();
   return in_session_;
 }

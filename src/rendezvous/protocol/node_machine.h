@@ -23,6 +23,7 @@ struct Sync {  // Joined or JoinFailed follows.
   std::string value{};
   std::optional<int> rank{};
   bool rank_only = false;
+  bool await_namesake = false;
 };
 struct GiveUp {  // On the Sync under way.
   absl::Status why;
