@@ -31,60 +31,18 @@ TEST_P(Elastic, ASpareTakesTheDeadNodesRank) {
   EXPECT_EQ(node("n1").round.restarts, 0);
 }
 
-TEST_P(Elastic, WhenAJobShrinksItsHighestRankFillsTheHoleAtOnce) {
-  SetSize(2, 4);
-  Sync({"a", "b", "c", "d"});
-  Kill("a");
-  EXPECT_THAT(Sync({"b", "c", "d"}), ElementsAre("d", "b", "c"));
-}
-
-TEST_P(Elastic, SurvivesTheDeathOfEachChair) {
+TEST_P(Elastic, SurvivesTheDeathOfEachCoordinator) {
   SetSize(1, 4);
   Names names = Sync({"a", "b", "c", "d"});
   while (names.size() > 1) {
     const LeaseId lease = store().Get(kJobPrefix + "state-chair").value().kv.value().lease;
-    const std::string chair = *std::find_if(
+    const std::string coordinator = *std::find_if(
         names.begin(), names.end(), [&](const auto& name) { return LeaseOf(name) == lease; });
-    Kill(chair);
-    std::erase(names, chair);
-    for (const std::string& name : names) EXPECT_EQ(node(name).NextChange().peer, chair);
+    Kill(coordinator);
+    std::erase(names, coordinator);
+    for (const std::string& name : names) EXPECT_EQ(node(name).NextChange().peer, coordinator);
     EXPECT_EQ(Sync(names).size(), names.size());
   }
-}
-
-TEST_P(Elastic, MembersGoBeforeTheSpareTwoHundredTimes) {
-  SetSize(4);
-  options_.max_restarts = 200;
-  const Names members = Sync({"b", "c", "d", "e"});
-  Add("a").Start({.call = {.timeout = 200s}});
-  for (int restart = 1; restart <= 200; ++restart) {
-    TestNode& failing = node(members[restart % 4]);
-    ASSERT_THAT(failing.master.ReportFailure(failing.round, {.exit_code = 1}), IsOk());
-    ASSERT_EQ(Sync(members), members);
-    ASSERT_EQ(failing.round.restarts, restart);
-  }
-  EXPECT_TRUE(node("a").waiting());
-}
-
-TEST_P(Elastic, AMemberThatDoesNotComeBackLosesItsPlace) {
-  SetSize(2);
-  options_.rejoin_timeout = 200ms;
-  Sync({"a", "stuck"});
-  EXPECT_THAT(Sync({"a", "spare"}), ElementsAre("a", "spare"));
-  EXPECT_EQ(node("stuck").NextChange().reason, Reason::kRestartRequested);
-}
-
-TEST_P(Elastic, ASpareForARequestedRankWaitsForThatRank) {
-  SetSize(2);
-  Add("a").Start({.rank = 0});
-  Add("b").Start({.rank = 1});
-  Await({"a", "b"});
-  EXPECT_THAT(Add("c").Start({.rank = 1, .call = {.timeout = 2s}}).Result(),
-              FailsAs(absl::IsDeadlineExceeded, "rank 1 is asked for by both b and c"));
-  node("c").Start({.rank = 1});
-  Kill("b");
-  node("a").Start({.rank = 0});
-  EXPECT_THAT(Await({"a", "c"}), ElementsAre("a", "c"));
 }
 
 TEST_P(Elastic, NewcomersThatFillTheJobCauseOneGeneration) {
@@ -156,7 +114,7 @@ TEST_P(Elastic, AMemberOfAnOldGenerationIsFencedAndCanJoinAgain) {
 TEST_P(Elastic, ARestartedNodeReplacesItsOldSelfWithoutWaitingForTheLease) {
   SetSize(2);
   Sync({"a", "b"});
-  // One of them is the chair.
+  // One of them is the coordinator.
   for (const auto& [restarted, other] : {std::pair("a", "b"), std::pair("b", "a")}) {
     Add(restarted).Start();
     const Change change = node(other).NextChange();

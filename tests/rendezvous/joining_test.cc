@@ -121,7 +121,7 @@ TEST_P(Joining, TheDeadlineSaysWhoCameAndWhoIsMissing) {
   EXPECT_EQ(Status().restarts, 0);
 }
 
-TEST_P(Joining, ALargeJobsDeadlineUsesTheChairsCount) {
+TEST_P(Joining, ALargeJobsDeadlineUsesTheCoordinatorsCount) {
   SetSize(1000);
   Add("a").Start({.rank = 0});
   AwaitWaiting({"a"});
@@ -258,13 +258,26 @@ TEST_P(Joining, NodesThatLeaveAtOnceCanUseTheIdAgainAndAgain) {
   }
 }
 
+TEST_P(Joining, ANewSubmissionInheritsNoRestartAndNoFailure) {
+  Sync({"a"});
+  ASSERT_THAT(node("a").master.ReportFailure(node("a").round, {.exit_code = 7}), IsOk());
+  Sync({"a"});
+  ASSERT_EQ(Status().restarts, 1);
+  ASSERT_THAT(node("a").master.Leave(), IsOk());
+  EXPECT_EQ(Status().state, JobState::kAbandoned);
+
+  EXPECT_EQ(Add("a").Start().Await().restarts, 0);
+  EXPECT_FALSE(Status().first_failure);
+  EXPECT_FALSE(Status().last_failure);
+}
+
 TEST_P(Joining, AfterAllHaveVanishedTheIdServesAnotherSize) {
   SetSize(2);
   Sync({"b", "c"});
   const std::vector leases = {LeaseOf("b"), LeaseOf("c")};
   nodes_.clear();
   for (const LeaseId lease : leases) ASSERT_THAT(store().RevokeLease(lease), IsOk());
-  EXPECT_EQ(Status().state, JobState::kPending);
+  EXPECT_EQ(Status().state, JobState::kAbandoned);
   SetSize(3);
   EXPECT_THAT(Sync({"a", "b", "d"}), ElementsAre("a", "b", "d"));
   EXPECT_EQ(node("a").round.generation, 2);

@@ -81,6 +81,7 @@ class Stage {
 
   std::vector<std::string> Play(const ScenarioInput& in) {
     while (sim_.elapsed() < in.time()) Advance(TimePoint(in.time()));
+    if (!lines_.empty() && in.name() != "wait") throw std::runtime_error("put a wait before " + in.name());
     Apply(in);
     Settle();
     return std::exchange(lines_, {});
@@ -121,6 +122,7 @@ class Stage {
     const std::string& what = in.name();
     if (what == "job") {
       shown_ = in.Text("show");
+      shows_progress_ = in.Has("progress");
       options_ = {.job = "job",
                   .min_peers = in.Number("min", 1),
                   .max_peers = in.Number("max"),
@@ -253,6 +255,10 @@ class Stage {
                                 : StrCat("< view: generation ", state.generation, " ",
                                          kPhases.at(static_cast<int>(state.phase))));
       }
+      for (const Event& event : update->events) {
+        if (!event.kv.key.starts_with(kReplacedPrefix)) continue;
+        Say(node, shows_coordinator_, event.type == Event::Type::kPut ? "< a node is replaced" : "< the replaced node's lease is gone");
+      }
       Step(node, event::ViewChanged{*update});
       if (node.coordinator) StepCoordinator(node, node.machine.session().view);
       return true;
@@ -319,6 +325,7 @@ class Stage {
     Do(node, action::Cancel{ask.purpose});
     node.asked.push_back(ask);
     if (!kPurposeNames.contains(ask.purpose)) return;
+    if (ask.purpose == Purpose::kWriteProgress && !shows_progress_) return;
     std::string line = "> " + kPurposeNames.at(ask.purpose);
     if (const auto* txn = std::get_if<Txn>(&ask.request)) line += Gist(*txn);
     if (const auto* ending = std::get_if<Ending>(&ask.request)) line += Gist(ending->txn);
@@ -390,6 +397,7 @@ class Stage {
   Store store_ = sim_.Connect();
   MasterOptions options_;
   std::string shown_;
+  bool shows_progress_ = false;
   std::list<Node> nodes_;
   std::uint64_t incarnations_ = 0;
   std::vector<std::string> lines_;

@@ -137,6 +137,7 @@ TEST_P(Record, AStrangersRecordStopsNeitherTheJobNorItsOperator) {
 }
 
 TEST_P(Record, ASlowNodeLearnsHowItsOwnRunEnded) {
+  options_.rejoin_timeout = 0s;  // Or new runs would wait for the slow nodes to leave.
   options_.max_restarts = 0;
   Sync({"a"});
   TestNode& a = node("a");
@@ -163,6 +164,7 @@ TEST_P(Record, ASlowNodeLearnsHowItsOwnRunEnded) {
 }
 
 TEST_P(Record, AReusedIdTakesTheNewRetention) {
+  options_.rejoin_timeout = 0s;
   const auto lease = [&] { return store().Get(kJobPrefix + "state").value().kv.value().lease; };
   Sync({"a"});
   ASSERT_THAT(node("a").master.Leave(), IsOk());

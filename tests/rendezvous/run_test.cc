@@ -74,9 +74,9 @@ class RunOnEtcd : public Launchers {
 TEST_F(RunOnEtcd, SparesThatJoinAgainAndAgainNeverRunAJobThatHasCompleted) {
   Process& member = Join("a", "", "hold");
   Holder(1, 0);
-  for (int i = 0; i < 24; ++i) Join("s" + std::to_string(i), "--timeout 600ms", "echo ran");
-  for (std::size_t i = 1; i < nodes_.size(); ++i) {
-    ASSERT_TRUE(nodes_[i]->WaitForErr("waiting for a place"));
+  for (int i = 0; i < 24; ++i) {
+    Process& spare = Join("s" + std::to_string(i), "--timeout 600ms", "echo ran");
+    ASSERT_TRUE(spare.WaitForErr("waiting for a place"));
   }
   Touch("go");
   EXPECT_EQ(member.Wait(), 0);

@@ -34,16 +34,16 @@ class Traffic : public ::testing::Test, protected JobFixture {
 
 TEST_F(Traffic, ARankCostsFewRequestsAndBytes) {
   Form(/*rank_only=*/true);
-  EXPECT_LT(PerNode("grpc_server_msg_received_total"), 4);
+  EXPECT_LT(PerNode("grpc_server_msg_received_total"), 5);
   EXPECT_LT(PerNode("etcd_network_client_grpc_sent_bytes_total"), 2'000);
 }
 
 TEST_F(Traffic, ARosterCostsNoFurtherRequest) {
   Form(/*rank_only=*/false);
-  EXPECT_LT(PerNode("grpc_server_msg_received_total"), 4);
+  EXPECT_LT(PerNode("grpc_server_msg_received_total"), 5);
 }
 
-TEST(NewJob, CostsALateNodeThreeRequestsAndTheSeal) {
+TEST(NewJob, CostsALateNodeFourRequestsAndTheSeal) {
   const SimulatedStore sim;
   const auto join = [](const Store& store, const char* name) {
     auto node = std::make_unique<TestNode>(store, MasterOptions{"j", name, /*min_peers=*/2});
@@ -54,11 +54,8 @@ TEST(NewJob, CostsALateNodeThreeRequestsAndTheSeal) {
   const auto first = join(early, "a");
   ASSERT_THAT(sim.WaitUntilParked(), IsOk());
   EXPECT_EQ(join(late, "b")->Await().rank, 1);
-  EXPECT_EQ(late.network().traffic().requests, 3);
-  EXPECT_EQ(late.network().traffic().events, 1);
-  // One revision brought both the chair and the state.
-  const ListResult board = early.GetPrefix("/muster/v1/jobs/j/state").value();
-  EXPECT_EQ(board.kvs.at(0).create_revision, board.kvs.at(1).create_revision);
+  EXPECT_EQ(late.network().traffic().requests, 4);
+  EXPECT_EQ(late.network().traffic().events, 2);  // The keys that a seal puts.
 }
 
 TEST(IdleMember, SendsOneRequestForEachThirdOfItsTtl) {

@@ -62,6 +62,10 @@ void Auditor::Succeeded(const rendezvous::Membership& own) {
   }
 }
 
+bool Auditor::HasSucceededIn(const rendezvous::State& sealed) const {
+  return rounds_.at({sealed.lineage, sealed.generation}).succeeded > 0;
+}
+
 void Auditor::ExitedWithSuccess(const std::string& node, rendezvous::RunId run) {
   Require(successful_runs_.contains({run.lineage, run.run}),
           node + " exits with 0, but its run has not succeeded");

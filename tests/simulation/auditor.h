@@ -27,6 +27,7 @@ class Auditor {
   void ExitedWithSuccess(const std::string& node, rendezvous::RunId run);
 
   const std::vector<std::string>& violations() const { return violations_; }
+  bool HasSucceededIn(const rendezvous::State& sealed) const;
   int rounds() const { return static_cast<int>(rounds_.size()); }
 
  private:

@@ -179,18 +179,16 @@ std::vector<const SimulatedNode*> World::LiveNodes() const {
 bool World::IsWhole() const {
   std::set<std::string> names;
   int settled = 0;
-  bool finishing = false;
   for (const SimulatedNode* node : LiveNodes()) {
     names.insert(node->name());
     const bool done = node->state() == launch::Supervisor::State::kFinishing;
-    finishing |= done;
     if (!done && !node->settled()) continue;
     if (node->round()->change || node->round()->sealed.revision != state_.revision) return false;
     ++settled;
   }
   const int wanted = std::min<int>(options().max_peers, names.size());
   if (settled == 0) return wanted < options().min_peers;
-  return state_.members.size() == settled && (settled == wanted || finishing);
+  return auditor_.HasSucceededIn(state_) || (settled == wanted && state_.members.size() == settled);
 }
 
 void World::Expect(const char* what, bool (World::*holds)() const) {
