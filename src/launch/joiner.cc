@@ -66,16 +66,14 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
 absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
                                     const std::function<void()>& on_spare) {
   stop_ = stop;
-  const auto gone = has_joined_ ? false
-                                : IsNamesakeGone(store_, options_.node,
-                                                 {.timeout = options_.join_timeout, .stop = stop_});
-  if (!gone.ok()) return core::WithContext(gone.status(), "job " + core::Quote(options_.node.job));
+  const CallOptions brief{.timeout = std::min(options_.join_timeout, kBriefCall), .stop = stop_};
+  const bool gone = !has_joined_ && IsNamesakeGone(store_, options_.node, brief);
   // Held until the workers are about to start.
   const absl::StatusOr<HeldPorts> ports = HoldFreePorts(options_.workers + 1, card_.ports);
   if (!ports.ok()) return ports.status();
   card_.ports = ports->numbers;
   card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  const absl::StatusOr<Round> round = Sync(master, /*await_namesake=*/!*gone, on_spare);
+  const absl::StatusOr<Round> round = Sync(master, /*await_namesake=*/!gone, on_spare);
   if (!round.ok()) return round.status();
 
   absl::StatusOr<Roster> roster = ReadRoster(*round);

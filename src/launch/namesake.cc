@@ -39,14 +39,12 @@ absl::StatusOr<core::Fd> BindLauncherId(const std::string& id) {
   return core::Duplicate(socket.get());
 }
 
-absl::StatusOr<bool> IsNamesakeGone(const Store& store, const MasterOptions& node,
-                                    const CallOptions& call) {
+bool IsNamesakeGone(const Store& store, const MasterOptions& node, const CallOptions& call) {
   using rendezvous::MemberRecord;
   if (node.name.empty()) return false;  // It will be made unique.
   const absl::StatusOr<GetResult> found =
       store.Get(rendezvous::JobPrefix(node.job) + rendezvous::MemberKey(node.name), {.call = call});
-  if (!found.ok()) return found.status();
-  if (!found->kv) return false;
+  if (!found.ok() || !found->kv) return false;
   const auto record = rendezvous::Decode<MemberRecord>({}, *found->kv);
   const std::optional<NodeCard> card = DecodeCard(record.value_or(MemberRecord{}).value);
   return card && IsGoneFromHere(*card, call.stop);

@@ -16,7 +16,6 @@ absl::StatusOr<core::Fd> BindLauncherId(const std::string& id);
 
 // For a node that is about to join: whether an older one has its name, but is gone with its
 // workers.
-absl::StatusOr<bool> IsNamesakeGone(const Store& store, const MasterOptions& node,
-                                    const CallOptions& call);
+bool IsNamesakeGone(const Store& store, const MasterOptions& node, const CallOptions& call);
 
 }  // namespace muster::launch

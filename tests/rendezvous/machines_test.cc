@@ -81,7 +81,8 @@ class Stage {
 
   std::vector<std::string> Play(const ScenarioInput& in) {
     while (sim_.elapsed() < in.time()) Advance(TimePoint(in.time()));
-    if (!lines_.empty() && in.name() != "wait") throw std::runtime_error("put a wait before " + in.name());
+    if (!lines_.empty() && in.name() != "wait")
+      throw std::runtime_error("put a wait before " + in.name());
     Apply(in);
     Settle();
     return std::exchange(lines_, {});
@@ -257,7 +258,9 @@ class Stage {
       }
       for (const Event& event : update->events) {
         if (!event.kv.key.starts_with(kReplacedPrefix)) continue;
-        Say(node, shows_coordinator_, event.type == Event::Type::kPut ? "< a node is replaced" : "< the replaced node's lease is gone");
+        Say(node, shows_coordinator_,
+            event.type == Event::Type::kPut ? "< a node is replaced"
+                                            : "< the replaced node's lease is gone");
       }
       Step(node, event::ViewChanged{*update});
       if (node.coordinator) StepCoordinator(node, node.machine.session().view);

@@ -59,17 +59,19 @@ void SimulatedNode::Do(const action::Join& /*join*/) {
   Sync();
 }
 
-// It outwaits every timeout, as a spare does.
+// As in the launcher, a spare outwaits its timeouts.
 void SimulatedNode::Sync() {
-  const SyncOptions options{.value = plan_.label,
-                            .on_progress = [](const Progress& /*progress*/) {},
-                            .call = {.timeout = plan_.options.join_timeout},
-                            .await_namesake = true};
+  const SyncOptions options{
+      .value = plan_.label,
+      .on_progress = [this](const Progress& progress) { spare_ |= progress.spare; },
+      .call = {.timeout = plan_.options.join_timeout},
+      .await_namesake = true};
   call_ = session_.Sync(options, [this](const absl::StatusOr<rendezvous::PackedRound>& packed) {
     const absl::Status& why = packed.status();
-    if (absl::IsDeadlineExceeded(why) && !done()) return Sync();
+    const bool timed_out = absl::IsDeadlineExceeded(why);
+    if (timed_out && !done() && (IsUnreachable(why) || std::exchange(spare_, false))) return Sync();
     if (why.ok()) return OnJoined(session_.Unpack(*packed).value());
-    auditor_.Require(done() || IsJobEnded(why) || IsSuperseded(why) ||
+    auditor_.Require(done() || timed_out || IsJobEnded(why) || IsSuperseded(why) ||
                          absl::StrContains(why.message(), "the store has lost the job"),
                      "SyncPeers gave " + why.ToString());
     if (!done()) Post(event::JoinFailed{why});

@@ -72,7 +72,7 @@ class SimulatedNode {
   launch::Supervisor supervisor_{plan_.options};
   rendezvous::RoundPtr round_;
   std::deque<launch::Supervisor::Event> events_;
-  bool frozen_ = false, gathering_ = false;
+  bool frozen_ = false, spare_ = false, gathering_ = false;
   bool has_workers_ = false, paused_ = false;
   core::TimePoint guard_{};
   core::Pending renewals_, drain_, call_, change_, gather_, timer_, pause_, gone_;
