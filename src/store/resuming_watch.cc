@@ -94,7 +94,6 @@ void ResumingWatch::Drop() {
   stream_.Cancel();
   read_.Cancel();
   next_.Cancel();
-  asked_ = false;
   held_ = {};
   held_bytes_ = 0;
   created_at_ = TimePoint::max();
@@ -114,16 +113,13 @@ void ResumingWatch::OnCreated(Revision current, Epoch epoch) {
 
 // The watch came first and the read is linearizable, so no revision falls between them.
 void ResumingWatch::TakeSnapshot() {
-  asked_ = static_cast<bool>(ask_);
-  if (asked_) return std::exchange(ask_, nullptr)();
   read_ = client_.List({.range = snapshot_range_}, {}, [this](absl::StatusOr<ListResult> list) {
     if (!list.ok()) return OnEnded({.status = std::move(list).status()});
-    GiveSnapshot(*std::move(list));
+    OnSnapshot(*std::move(list));
   });
 }
 
-void ResumingWatch::GiveSnapshot(ListResult list) {
-  asked_ = false;
+void ResumingWatch::OnSnapshot(ListResult list) {
   seen_ = list.revision;
   Reach(list.revision);
   summary_.emplace(list.kvs);

@@ -40,13 +40,6 @@ class ResumingWatch final : private WatchSink {
   // Makes snapshots hold only `part` of the range.
   void NarrowSnapshots(const KeyRange& part) { snapshot_range_ = part; }
 
-  // Leaves the first snapshot to the owner, who can have it from a request that it makes anyway.
-  // `ask` is called once the watch stands. A break after that makes the watch read for itself.
-  void AskForFirstSnapshot(Task ask) { ask_ = std::move(ask); }
-  bool awaits_snapshot() const { return asked_; }
-  // While one is awaited: a linearizable read that began after `ask`. It is delivered at once.
-  void GiveSnapshot(ListResult list);
-
   // Takes the watch off the server, and puts it back. Nothing is delivered in between.
   void Suspend();
   void Resume();
@@ -66,6 +59,7 @@ class ResumingWatch final : private WatchSink {
   void Open();
   void Drop();
   void TakeSnapshot();
+  void OnSnapshot(ListResult list);
   void StartFromNow();
   void Reach(Revision revision);
   void CheckForRestore();
@@ -89,8 +83,6 @@ class ResumingWatch final : private WatchSink {
   std::optional<RangeSummary> summary_;  // Of `snapshot_range_`, as delivered.
   bool broken_ = false;                  // The stream has ended since the history was last checked.
   Epoch epoch_ = 0;
-  Task ask_;
-  bool asked_ = false;
   bool reset_ = false;
   bool suspended_ = false;
   bool ended_ = false;
