@@ -25,10 +25,18 @@ int Setting(const char* name, int otherwise) {
   return value == nullptr ? otherwise : std::stoi(value);
 }
 
+constexpr LeaseId kLease{7};  // It outlasts any run.
+
+struct Held {
+  std::string value{};
+  LeaseId lease = LeaseId::kNone;
+  auto operator<=>(const Held&) const = default;
+};
+
 struct Change {
   Revision revision = 0;
   std::string key{};
-  std::optional<std::string> value{};  // Unset: deleted.
+  std::optional<Held> held{};  // Unset: deleted.
   auto operator<=>(const Change&) const = default;
 };
 
@@ -37,10 +45,12 @@ struct Answered {
   TxnResult result{};
 };
 
-using Keys = std::map<std::string, std::string>;
+using Keys = std::map<std::string, Held>;
+using Guesses = std::map<std::string, std::string>;
 
 // One writer's mix. Every value is unique, and each call is recorded as the transaction it means.
-Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& id, Keys& guess) {
+Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& id,
+                   Guesses& guess) {
   const auto some_key = [&](const char* group) {
     return "/a/"s + group + std::to_string(random() % 3);
   };
@@ -54,9 +64,10 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
     case 1:
     case 2: {
       const std::string any = kind == 0 ? some_key("y") : key;
+      const LeaseId lease = random() % 2 == 0 ? kLease : LeaseId::kNone;
       guess[any] = id;
-      return {{.then = {with_previous(Op::Put(any, id))}},
-              from(Must(store.Put(any, id, {.previous = true})))};
+      return {{.then = {with_previous(Op::Put(any, id, lease))}},
+              from(Must(store.Put(any, id, {.lease = lease, .previous = true})))};
     }
     case 3:
     case 4: {
@@ -81,8 +92,12 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
               from(Must(store.DeletePrefix("/a/y")))};
     case 7: {
       const std::string other = some_key("y");
+      const Condition tests[] = {
+          Condition::Absent(other),
+          Condition::LeaseIs(other, kLease),
+          {.range = KeyRange::Prefix("/a/y"), .field = Condition::Field::kLease}};
       const Txn inner{
-          {Condition::Absent(other)},
+          {tests[random() % std::size(tests)]},
           {Op::Put(other, id + "inner")},
           {with_previous(Op::Delete(KeyRange::Key(other))), Op::Read(KeyRange::Prefix("/a/y"))}};
       const Txn txn{
@@ -92,7 +107,7 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
     case 8: {
       Op keep = with_previous(Op::Put(key, random() % 2 == 0 ? id : ""));
       keep.ignore_value = keep.value.empty();
-      keep.ignore_lease = true;
+      keep.ignore_lease = random() % 2 == 0;
       const Txn txn{{Condition::Absent(key)}, {}, {keep}};
       return {txn, Must(store.Commit(txn))};
     }
@@ -126,11 +141,8 @@ Answered WriteOnce(const Store& store, std::mt19937& random, const std::string& 
 struct Replayer {
   // False if the answer given could not have come from `before`.
   bool Run(const Txn& txn, bool succeeded, const std::vector<OpResult>& results) {
-    const bool holds = std::all_of(txn.when.begin(), txn.when.end(), [&](auto& test) {
-      const auto found = before.find(test.range.first());
-      if (test.field != Condition::Field::kValue) return found == before.end();
-      return found != before.end() && found->second == test.value;
-    });
+    const bool holds =
+        std::all_of(txn.when.begin(), txn.when.end(), [&](auto& test) { return Holds(test); });
     const std::vector<Op>& ops = holds ? txn.then : txn.otherwise;
     return holds == succeeded &&
            std::equal(ops.begin(), ops.end(), results.begin(), results.end(),
@@ -139,22 +151,37 @@ struct Replayer {
                       });
   }
 
+  // The writers test only for a value, a lease or absence.
+  bool Holds(const Condition& test) const {
+    const bool by_value = test.field == Condition::Field::kValue;
+    const bool by_lease = test.field == Condition::Field::kLease;
+    bool any = false, all = true;
+    for (const auto& [key, held] : before) {
+      if (!test.range.Contains(key)) continue;
+      any = true;
+      all &= by_value ? held.value == test.value : by_lease && held.lease == LeaseId{test.number};
+    }
+    return any ? all : !by_value && test.number == 0;
+  }
+
   bool Run(const Op& op, const OpResult& result) {
-    Strings found;
+    std::vector<std::pair<std::string, Held>> found, told;
+    for (const KeyValue& kv : result.kvs) told.emplace_back(kv.key, Held{kv.value, kv.lease});
     std::int64_t deleted = 0;
-    for (const auto& [key, value] : Keys(keys)) {
+    for (const auto& [key, held] : Keys(keys)) {
       if (!op.range.Contains(key)) continue;
-      if (op.kind == Op::Kind::kRead || op.previous) found.push_back(key + "=" + value);
+      if (op.kind == Op::Kind::kRead || op.previous) found.emplace_back(key, held);
       if (op.kind != Op::Kind::kDelete) continue;
       deleted += static_cast<std::int64_t>(keys.erase(key));
       changes.push_back({revision, key, std::nullopt});
     }
     if (op.kind == Op::Kind::kPut) {
-      std::string& value = keys[op.range.first()];
-      if (!op.ignore_value) value = op.value;
-      changes.push_back({revision, op.range.first(), value});
+      Held& held = keys[op.range.first()];
+      if (!op.ignore_value) held.value = op.value;
+      if (!op.ignore_lease) held.lease = op.lease;
+      changes.push_back({revision, op.range.first(), held});
     }
-    return found == Pairs(result.kvs) && deleted == result.deleted;
+    return found == told && deleted == result.deleted;
   }
 
   const Keys& before;
@@ -178,6 +205,7 @@ std::vector<Change> HistoryOnServer(EtcdCluster& cluster) {
   std::istringstream lines(watch.out());
   std::vector<Change> history;
   bool put = false;
+  Held held;
   for (std::string name, colon, value; lines >> std::quoted(name) >> colon >> std::quoted(value);) {
     if (name == "Type") {
       history.emplace_back();
@@ -185,7 +213,9 @@ std::vector<Change> HistoryOnServer(EtcdCluster& cluster) {
     }
     if (name == "Key") history.back().key = value;
     if (name == "ModRevision") history.back().revision = std::stoll(value);
-    if (name == "Value" && put) history.back().value = value;
+    if (name == "Value") held.value = value;
+    if (name == "Lease") held.lease = LeaseId{std::stoll(value)};
+    if (name == "Lease" && put) history.back().held = held;
   }
   return history;
 }
@@ -200,7 +230,7 @@ Findings Audit(const std::vector<Answered>& answers, const std::vector<Change>& 
   for (const Change& change : history) {
     Keys& keys = states.emplace(change.revision, states.rbegin()->second).first->second;
     keys.erase(change.key);
-    if (change.value) keys[change.key] = *change.value;
+    if (change.held) keys[change.key] = *change.held;
   }
   const auto at = [&](Revision revision) {
     return std::prev(states.upper_bound(revision))->second;
@@ -231,6 +261,7 @@ class FaultRun : public ::testing::Test {
   }
 
   Findings RunAndAudit(Delivery delivery, int writes, int faults) {
+    Must(ClientOf(cluster_.endpoints()).GrantLease(std::chrono::hours(24), {.id = kLease}));
     const RetryPolicy policy{.delivery = delivery};
     const std::vector<Store> clients = {
         ClientOf(endpoints_, {.retry = policy}),
@@ -275,7 +306,8 @@ class FaultRun : public ::testing::Test {
     while (seen.empty() || seen.back().key != "/a/z") {
       for (const Event& event : Must(watcher.Next({.timeout = 2 * kPatience})).events) {
         seen.push_back({event.kv.mod_revision, event.kv.key, std::nullopt});
-        if (event.type == Event::Type::kPut) seen.back().value = event.kv.value;
+        if (event.type == Event::Type::kPut)
+          seen.back().held = Held{event.kv.value, event.kv.lease};
       }
     }
     return seen;
@@ -284,7 +316,7 @@ class FaultRun : public ::testing::Test {
   std::vector<Answered> Write(const Store& store, int writer) {
     std::mt19937 random(static_cast<unsigned>(seed_ * 100 + writer));
     std::vector<Answered> answers;
-    Keys guess;
+    Guesses guess;
     while (!stop_) {
       const std::string id = std::to_string(writer) + "." + std::to_string(answers.size());
       answers.push_back(WriteOnce(store, random, id, guess));
