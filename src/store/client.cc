@@ -1,6 +1,7 @@
 #include "store/client.h"
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
 #include <utility>
 
@@ -106,7 +107,7 @@ class Listing final : public RetryLoop {
     Succeeded(done_, std::move(result_));
   }
 
-  std::string Operation() const override { return name_; }
+  std::string Operation() const override { return {name_, std::strcspn(name_, " ")}; }
   std::string Name() const override { return absl::StrCat(name_, " ", Describe(request_.range)); }
   void GiveUp(absl::Status status) override { std::exchange(done_, nullptr)(std::move(status)); }
 
@@ -246,7 +247,7 @@ Pending Client::Get(std::string_view key, const CallOptions& call, Done<GetResul
 Pending Client::CurrentRevision(const KeyRange& readable, const CallOptions& call,
                                 Done<Revision> done) const {
   const std::string lowest = readable.first().empty() ? KeyAfter("") : readable.first();
-  return StartListing(*this, "CurrentRevision, by reading",
+  return StartListing(*this, "CurrentRevision by reading",
                       {KeyRange::Key(lowest), {.count_only = true}}, call,
                       [done = std::move(done)](absl::StatusOr<ListResult> list) mutable {
                         if (!list.ok()) return std::move(done)(std::move(list).status());

@@ -208,6 +208,7 @@ TEST_F(Counting, CallsAttemptsAndUnknownOutcomesByOperation) {
   EXPECT_TRUE(
       IsOutcomeUnknown(client_.Put("k", "lost", {.delivery = Delivery::kAtMostOnce}).status()));
   EXPECT_FALSE(client_.Put("", "no key").ok());
+  Must(client_.CurrentRevision());
   const LeaseId lease = Must(client_.GrantLease(60s)).id;
   relay_.Stall();
   EXPECT_TRUE(IsOutcomeUnknown(client_.RevokeLease(lease, {.timeout = 300ms})));
@@ -220,6 +221,7 @@ TEST_F(Counting, CallsAttemptsAndUnknownOutcomesByOperation) {
   EXPECT_GE(get.attempts, 3);
   const OperationCounters& put = counters.operations.at("Put");
   EXPECT_THAT((std::vector{put.calls, put.failures, put.unknown_outcomes}), ElementsAre(3, 2, 1));
+  EXPECT_EQ(counters.operations.at("CurrentRevision").calls, 1);
   const OperationCounters& revoke = counters.operations.at("Revoke");
   EXPECT_EQ(revoke.unknown_outcomes, 1);
   EXPECT_GE(revoke.latency.max, 300ms);
