@@ -18,9 +18,9 @@ namespace {
 
 constexpr std::chrono::seconds kLongestTtl{9'000'000'000};  // etcd's limit.
 
+// Other clients may choose negative ids.
 absl::Status CheckLease(LeaseId id) {
-  if (id > LeaseId::kNone) return absl::OkStatus();
-  return absl::InvalidArgumentError("a lease id must be positive");
+  return id != LeaseId::kNone ? absl::OkStatus() : absl::InvalidArgumentError("no lease has id 0");
 }
 
 Reply<Lease> Stamped(TimePoint asked, Reply<GrantedLease> reply) {
@@ -171,7 +171,8 @@ LeaseId RandomLeaseId(Loop& loop) { return static_cast<LeaseId>(loop.Random() >>
 
 Pending Client::Grant(Lease wanted, const CallOptions& call, Done<GrantedLease> done) const {
   const bool chosen = wanted.id != LeaseId::kNone;
-  absl::Status check = chosen ? CheckLease(wanted.id) : absl::OkStatus();
+  absl::Status check;
+  if (wanted.id < LeaseId::kNone) check = absl::InvalidArgumentError("a lease id must be positive");
   if (wanted.ttl.count() <= 0 || wanted.ttl > kLongestTtl) {
     check = absl::InvalidArgumentError(absl::StrCat("a TTL of ", wanted.ttl.count(),
                                                     "s is not within 1 to ", kLongestTtl.count()));

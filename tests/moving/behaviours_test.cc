@@ -279,6 +279,22 @@ TEST_F(Moving, Leases) {
   EXPECT_EQ(session.state(), Session::State::kLost);
 }
 
+TEST_F(Moving, ALeaseWhoseIdAnotherClientChoseToBeNegative) {
+  const char* grant = R"(
+import http.client, sys
+etcd = http.client.HTTPConnection(sys.argv[1])
+etcd.request("POST", "/v3/lease/grant", '{"ID": -5, "TTL": 60}')
+sys.exit(etcd.getresponse().status != 200))";
+  OutputOf(test::Run({"python3", "-c", grant, cluster_.endpoint()}));
+  const LeaseId id{-5};
+  ASSERT_THAT(client_.ListLeases().value(), ElementsAre(id));
+  Session session = Session::Create(client_, {.lease = id}).value();
+  const Hold hold = Lock::Create(client_, "gpu").value().Acquire({.session = &session}).value();
+  EXPECT_THAT(client_.TimeToLive(id, {.keys = true}).value().keys, ElementsAre(hold.key()));
+  EXPECT_EQ(session.Close(), absl::OkStatus());
+  EXPECT_THAT(client_.ListLeases().value(), IsEmpty());
+}
+
 TEST_F(Moving, ALockIsHeldPastItsTtlAndAWaitCanTimeOut) {
   const Lock lock = Lock::Create(client_, "gpu").value();
   const Session session =
