@@ -51,6 +51,14 @@ constexpr auto kKnown = std::to_array<Known>({
     {"already exist", Fault::kRejected, Code::kAlreadyExists},  // A lease, member, user or role.
     {"name not found", Fault::kRejected, Code::kNotFound},
     {"is not granted to the", Fault::kRejected, Code::kNotFound},
+    {"member not found", Fault::kRejected, Code::kNotFound},
+    {"not enough started members", Fault::kRejected, Code::kFailedPrecondition},
+    {"too many learner members", Fault::kRejected, Code::kFailedPrecondition},
+    {"can only promote a learner", Fault::kRejected, Code::kFailedPrecondition},
+    {"bad leader transferee", Fault::kRejected, Code::kFailedPrecondition},
+    {"root user does not", Fault::kRejected, Code::kFailedPrecondition},
+    {"role name is empty", Fault::kRejected, Code::kInvalidArgument},
+    {"invalid auth management", Fault::kRejected, Code::kInvalidArgument},
 });
 
 Known Recognise(const absl::Status& status) {

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "fixture.h"
+#include "support/etcd_proxy.h"
 
 namespace muster::test {
 namespace {
@@ -171,6 +172,22 @@ TEST_F(Upkeep, BadArgumentsAreRefusedAndShowNoPassword) {
   EXPECT_THAT(admin_.SaveSnapshot(dir_ / "no/file"),
               FailsWith(absl::IsFailedPrecondition, "No such file"));
   EXPECT_THAT(EtcdAdmin::Create({}), FailsWith(absl::IsInvalidArgument, "empty"));
+}
+
+// etcd sends some of these without a code, and its proxy all of them.
+TEST_F(Upkeep, ARefusalIsNotAnUnknownOutcome) {
+  const EtcdProxy proxy(cluster_.endpoints());
+  const Newcomer absent, second;
+  const std::uint64_t only = Must(direct_.ListMembers()).at(0).id;
+  const std::uint64_t learner = Must(direct_.AddLearner({absent.peer_url()})).id;
+  const auto refused = [](const char* why) { return FailsWith(absl::IsFailedPrecondition, why); };
+  for (const EtcdAdmin& admin : {direct_, EtcdAdmin(ClientOf({proxy.endpoint()}))}) {
+    EXPECT_THAT(admin.EnableAuth(), refused("root user"));
+    EXPECT_THAT(admin.AddRole(""), FailsWith(absl::IsInvalidArgument, "empty"));
+    EXPECT_THAT(admin.MoveLeader(learner), refused("transferee"));
+  }
+  EXPECT_THAT(direct_.AddLearner({second.peer_url()}), refused("too many learner"));
+  EXPECT_THAT(direct_.RemoveMember(only), refused("not enough started"));
 }
 
 TEST_F(Upkeep, EveryKindOfCallEndsInAnOutageAndAtAStop) {
