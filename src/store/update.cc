@@ -1,6 +1,7 @@
 // Store::Update: runs a function on what it reads, and commits if none of that has changed.
 #include "muster/update.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -145,7 +146,9 @@ absl::Status RestAfter(int conflicts, Connection& connection, const CallOptions&
              connection,
              [&](Done<Nothing> done) {
                Loop& loop = connection.loop();
-               const Duration pause = PauseAfterConflicts(conflicts, loop.RandomFraction());
+               const Duration pause =
+                   std::min(PauseAfterConflicts(conflicts, loop.RandomFraction()),
+                            std::max(Duration(), Elapsed(loop.Now(), deadline)));
                const bool last = Later(loop.Now(), pause + Duration(1)) >= deadline;
                // The pause is this wait's timeout.
                return OnInterrupt(

@@ -143,6 +143,21 @@ TEST_F(Simulated, AStallHoldsRequestsAndEventsInOrder) {
   EXPECT_EQ(watcher.Next().value().events.at(0).kv.value, "2");
 }
 
+TEST_F(Simulated, AnUpdateThatKeepsConflictingEndsByItsDeadline) {
+  const auto hopeless = [&](Updater& keys) {
+    keys.Get("k").IgnoreError();
+    keys.Put("k", "mine");
+    return observer_.Put("k", "theirs").status();
+  };
+  auto update = Parked([&] { return client_.Update(hopeless, {.call = {.timeout = 2s}}); });
+  while (sim_.elapsed() < 2s && update.wait_for(0s) != std::future_status::ready) {
+    if (sim_.WaitUntilParked(1, 10ms).ok()) sim_.Advance(1ms);
+  }
+  EXPECT_EQ(update.wait_for(10s), std::future_status::ready);
+  sim_.Advance(1s);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(update.get().status()));
+}
+
 TEST_F(Simulated, ALeaseEndsAtItsTtlUnlessASessionKeepsIt) {
   const Session session = Session::Create(client_, {.ttl = 6s}).value();
   ASSERT_TRUE(client_.Put("kept", "", {.lease = session.lease().id}).ok());
