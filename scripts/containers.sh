@@ -51,7 +51,11 @@ start_member() {
       sed "$(for name in "${!ports[@]}"; do echo "s/\${$name:-[0-9]*}/${ports[$name]}/g"; done)"
   )
   containers+=("muster-test-$$-$1")
+  # Podman's own limits can be higher than a virtual machine or a CI job lets it set.
+  local processes
+  processes=$(ulimit -Hu | sed 's/unlimited/32768/')
   quietly "$engine" run --detach --name "${containers[-1]}" --network host --tmpfs /data \
+    --ulimit "nofile=$(ulimit -Hn)" --ulimit "nproc=$((processes < 32768 ? processes : 32768))" \
     --stop-signal KILL "$2" "${command[@]}"
 }
 
