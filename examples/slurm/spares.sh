@@ -4,8 +4,9 @@
 
 # The store runs beside this script, on the one node that Slurm cannot do without.
 if [[ -z ${MUSTER_MASTER:-} ]]; then
+  host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
   port=$((61440 + SLURM_JOB_ID % 4096))
-  export MUSTER_MASTER=http://$SLURMD_NODENAME:$port
+  export MUSTER_MASTER=http://$host:$port
   muster serve --listen "0.0.0.0:$port" &
   trap 'kill $!' EXIT
 fi

@@ -167,7 +167,9 @@ TEST(Settings, WhatChangesNothingIsAccepted) {
       {"PET_SIGNALS_TO_HANDLE=SIGTERM,SIGINT,SIGHUP,SIGQUIT PET_EVENT_LOG_HANDLER=null "
        "PET_RUN_PATH=0 PET_MONITOR_INTERVAL=5",
        "--logs-specs default -r 0:1,1:2 t.py", ""},
+      {"", "--log-dir L --tee 0:3 t.py", "logs=L"},
       {"", "--standalone --master_port=123456 t.py", "memory://"},
+      {"", "--nnodes 1:4 --rdzv-backend c10d --rdzv-endpoint localhost:0 t.py", "memory://"},
       {"", "--rdzv_conf rdzv_backend=c10d,store_type=tcp,close_timeout=1 t.py", ""},
       {"", "--rdzv_conf keep_alive_interval=5 t.py", "ttl=15"},
       {"", "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n0 --node-rank 0 t.py",
@@ -192,9 +194,30 @@ TEST(Settings, WhatWasTypedBeatsWhatSlurmImplies) {
       {one_node_step, "--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint n1 t.py",
        "n1:29400 job=slurm-4100 nodes=1:2"},
       {one_node_step + "SLURM_LOCALID=1", "--job j t.py", "job=j rank=0"},
+      {kSlurm, "--job j --rdzv-backend c10d --rdzv-endpoint localhost:0 t.py", "memory:// job=j"},
       {kSlurm + "MASTER_PORT=6000", "--master-addr a t.py",
        "a:29500 job=slurm-4100 nodes=3:3 rank=1"},
   });
+}
+
+TEST(Settings, TheMasterIsAtTheAddressThatSlurmHasForTheFirstNode) {
+  const test::TempDir dir;
+  dir.Write("nodes.conf", "Include slurm.conf\nnodename=far NodeAddr=\"fd00::1\"\n");
+  const std::string conf = dir.Write("slurm.conf",
+                                     "# NodeName=a2 NodeAddr=old\n"
+                                     "NodeName=a[1-3] NodeHostname=h[1-3] \\\n"
+                                     "  NodeAddr=10.0.0.[7-9] CPUs=1\n"
+                                     "NodeName=v[1-2] NodeHostname=shared\n"
+                                     "NodeName=plain  # NodeAddr=old\n"
+                                     "include nodes.conf\n");
+  const std::string job = "SLURM_JOB_ID=0 SLURM_CONF=" + conf + " SLURM_STEP_NODELIST=";
+  ExpectSummaries({{job + "a[2-3]", "t.py", "10.0.0.8:61440"},
+                   {job + "v2,a1", "t.py", "shared:61440"},
+                   {job + "far,a1", "t.py", "[fd00::1]:61440"},
+                   {job + "plain,a1", "t.py", "plain:61440"},
+                   {job + "absent,a1", "t.py", "absent:61440"},
+                   {job + "a[2-3]", "--master-addr a2 t.py", "a2:29500"}},
+                  [](const LaunchOptions& o) { return o.store_url; });
 }
 
 TEST(Settings, WhatWasTypedBeatsWhatKubernetesImplies) {
@@ -221,6 +244,8 @@ TEST(Settings, SayWhoHostsAndWhatWorkersAreTold) {
            "hosts  0 none"},
           {"", "--nnodes 2 --node-rank 0 --master a:7 t.py", "?  0 none"},
           {"", "--master-port 7 t.py", "?  7 none"},
+          {"PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=a PET_MASTER_PORT=7", "--nnodes 1 t.py",
+           "?  7 none"},
           {"", "--nnodes 2 --job j --master etcd://e --master-addr a --master-port 7 t.py",
            "?  7 j"},
           {kSlurm + "SLURM_RESTART_COUNT=1", "t.py", "joins gpu08 61444 none"},
@@ -287,6 +312,8 @@ TEST(Settings, RefusalsNameTheFlagOrVariable) {
       {"CUDA_VISIBLE_DEVICES=0", "--gpus 1 t.py", "not within CUDA_VISIBLE_DEVICES"},
       {"", "--nnodes 2 --node_rank 2 t.py", "--node_rank: \"2\""},
       {"", "--standalone --nnodes 2 t.py", "does not go with --standalone"},
+      {"", "--nnodes 2 --rdzv-endpoint a:0 t.py", "does not go with --rdzv-endpoint with port 0"},
+      {"", "--dry-run --master etcd://u:secret@e", "--master: "},
       {"", "--master_addr --nnodes 2 t.py", "--master_addr needs a value"},
       {"", "--master= t.py", "--master: \"\" is empty"},
       {"MUSTER_MASTER=etcd://e", "--nnodes 1:2 t.py", "add --job ID"},

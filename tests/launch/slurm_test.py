@@ -22,7 +22,8 @@ SlurmdParameters=config_overrides
 SelectType=select/linear
 ReturnToService=2
 MessageTimeout=60
-NodeName=n[0-3] CPUs=1
+# Only Slurm knows these names.
+NodeName=v[0-3] NodeHostname=n[0-3] NodeAddr=10.77.0.[1-4] CPUs=1
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 FAILING = """
@@ -53,7 +54,7 @@ class Slurm(cluster.Case):
         self.until((folder / "munge").exists, "munged")
         self.spawn("slurmctld", ["slurmctld", "-D"])
         for node in range(4):
-            (folder / f"n{node}").mkdir()
+            (folder / f"v{node}").mkdir()
             self.spawn(f"slurmd{node}", [*inside(node), "slurmd", "-D"])
         self.until(lambda: self.slurm("sinfo -h -t idle -o %D") == "4\n", "the nodes")
         self.addCleanup(self.end_jobs)
@@ -113,9 +114,9 @@ class Slurm(cluster.Case):
         self.train("spares.sh", "--steps=40", "--pause=0.3")
         self.await_checkpoint()
         status = f"muster status slurm-{self.job}.0 --master n0:{61440 + int(self.job)}"
-        self.assertRegex(self.slurm(status), r"\n1 +n1 +alive")
-        self.slurm("scontrol update nodename=n1 state=down reason=test")
-        self.until(lambda: re.search(r"\n1 +n3 +alive", self.slurm(status)), "the spare")
+        self.assertRegex(self.slurm(status), r"\n1 +v1 +alive")
+        self.slurm("scontrol update nodename=v1 state=down reason=test")
+        self.until(lambda: re.search(r"\n1 +v3 +alive", self.slurm(status)), "the spare")
         self.expect_end("COMPLETED", 0)
         self.assertGreater(self.resumed(1)[-1], 0)
 
@@ -138,13 +139,17 @@ class Slurm(cluster.Case):
         self.assertEqual(self.field("Restarts"), "1")
         self.assertGreater(self.resumed(0)[1], 0)
 
+    def test_a_failing_script_ends_a_job_that_may_be_requeued_with_its_code(self):
+        self.fail_in("requeue.sh")
+        self.expect_end("FAILED", 7)
+
     def test_a_line_with_no_srun_runs_on_one_node(self):
         found = self.batch(f"muster run --nproc-per-node 2 {REPORT}")
         self.assertEqual(found, ["rank 0 of 2 on n0", "rank 1 of 2 on n0"])
 
     def test_one_srun_for_each_node(self):
         run = f"muster run --nnodes 2 --node-rank $i --master-addr n2 {REPORT}"
-        found = self.batch(f"for i in 0 1; do srun -N1 -n1 -w n$((2 + i)) {run} & done; wait")
+        found = self.batch(f"for i in 0 1; do srun -N1 -n1 -w v$((2 + i)) {run} & done; wait")
         self.assertEqual(found, ["rank 0 of 2 on n2", "rank 1 of 2 on n3"])
 
     def test_two_runs_in_one_script(self):

@@ -37,10 +37,6 @@ bool IsShown(const Option& flag) {
 }
 
 absl::StatusOr<int> PrintSettings(const LaunchSettings& settings) {
-  // Its error, unlike the table, would not show a password that it holds. Nothing is dialled.
-  if (const std::string& url = settings.options.store_url; url.find('@') != std::string::npos) {
-    if (const auto store = Connect(url); !store.ok()) return store.status();
-  }
   constexpr std::size_t kWidest = 60;
   std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
   for (const Option& flag : launch::LaunchFlags()) {

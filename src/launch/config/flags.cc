@@ -13,8 +13,7 @@ struct Flag {
   const char* value;           // Empty for a switch.
   const char* aliases = "";    // Separated by commas, as are the variables.
   const char* variables = "";  // The first that is set counts.
-  const char* help =
-      "";  // Empty for another launcher's flag, which is translated or has no effect.
+  const char* help = "";       // Empty for another launcher's flag.
 };
 
 constexpr Flag kNodeFlags[] = {
@@ -37,7 +36,7 @@ constexpr Flag kNodeFlags[] = {
 constexpr Flag kFlags[] = {
     {"master", "URL", "", "MUSTER_MASTER,PADDLE_MASTER", "The store (default: host one here)"},
     {"nproc-per-node", "K", "nproc", "PET_NPROC_PER_NODE,PADDLE_NPROC_PER_NODE",
-     "Workers on this node: a number (default 1), gpu, xpu, cpu or auto"},
+     "Workers on this node: a number (default 1), gpu, xpu, npu, cpu or auto"},
     {"max-restarts", "R", "max-restart", "PET_MAX_RESTARTS,PADDLE_MAX_RESTART",
      "How often a failed worker may restart the job (default 3)"},
     {"devices", "ID,...", "gpus,xpus,npus,selected-gpus", "PADDLE_DEVICES",

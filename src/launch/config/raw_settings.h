@@ -22,6 +22,8 @@ absl::Status ReadVariables(const Environment& env, RawSettings& raw);
 absl::Status CheckNothingLacks(const RawSettings& raw);
 // Offers what Slurm or Kubernetes says.
 absl::Status ReadScheduler(const Environment& env, RawSettings& raw);
+// The node's NodeAddr or NodeHostname in the slurm.conf at `conf`, or else its name.
+std::string SlurmNodeAddress(const std::string& conf, const std::string& node);
 // Turns other launchers' settings, such as rdzv-endpoint or ips, into muster's. It leaves
 // "master-addr" and "master-port" only where workers are to be told them, and may set "is-host".
 absl::Status Translate(RawSettings& raw);

@@ -82,7 +82,8 @@ absl::Status ReadSlurm(const Environment& env, const Value& job, RawSettings& ra
   if (list) hosts = ExpandHostList(list->text);
   if (!hosts.ok()) return core::WithContext(hosts.status(), list->source);
   if (list && !raw.Get("master-addr")) {
-    raw.Offer("master-addr", Implied(hosts->front(), list->source));
+    const std::string address = SlurmNodeAddress(Variable(env, "SLURM_CONF"), hosts->front());
+    raw.Offer("master-addr", Implied(address, list->source));
     raw.Offer("master-port",
               Implied(std::to_string(kFirstSlurmPort + *number % kSlurmPorts), job.source));
   }

@@ -172,7 +172,7 @@ absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
   if (options.log_dir.empty()) return read.status();
   int redirected = 0, teed = 0;
   read.Integer("redirects", 0, 3, redirected);
-  read.Integer("tee", 0, 3, teed);
+  if (redirected != 0) read.Integer("tee", 0, 3, teed);
   const int hidden = redirected & ~teed;
   options.console.show_stdout = (hidden & 1) == 0;
   options.console.show_stderr = (hidden & 2) == 0;

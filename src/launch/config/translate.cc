@@ -18,6 +18,19 @@ Value Derived(const Value& from, std::string text) {
   return {std::move(text), from.source, from.origin};
 }
 
+// For a setting that means one node and no store.
+absl::Status KeepAlone(const Value& cause, RawSettings& raw) {
+  const Value* size = raw.Get("nnodes");
+  if (size != nullptr && size->origin == Origin::kFlag && size->text != "1" &&
+      !size->text.starts_with("1:")) {
+    return size->Error("does not go with " + cause.source + ", which means one node");
+  }
+  raw.Set("nnodes", Derived(cause, "1"));
+  raw.Set("master", Derived(cause, kNoStore));
+  raw.Erase("node-rank");
+  return absl::OkStatus();
+}
+
 // torchrun ignores the keys that it does not know, so only those that would matter are refused.
 absl::Status TranslateRendezvousConf(RawSettings& raw) {
   std::map<std::string, Value> conf;
@@ -51,8 +64,8 @@ absl::Status TranslateRendezvousConf(RawSettings& raw) {
   conf.insert({{"keep_alive_interval", {"5"}}, {"keep_alive_max_attempt", {"3"}}});
   const auto interval = conf["keep_alive_interval"].Integer(1, 86'400);
   const auto attempts = conf["keep_alive_max_attempt"].Integer(1, 1'000);
-  if (!interval.ok() || !attempts.ok())
-    return interval.ok() ? attempts.status() : interval.status();
+  if (!interval.ok()) return interval.status();
+  if (!attempts.ok()) return attempts.status();
   raw.Offer("ttl", Derived(*raw.Get("rdzv-conf"), std::to_string(*interval * *attempts)));
   return absl::OkStatus();
 }
@@ -85,9 +98,11 @@ absl::Status TranslateEndpoint(RawSettings& raw) {
   if (backend != "static" && rank && rank->origin != Origin::kScheduler) raw.Erase("node-rank");
 
   std::string url = endpoint.text;
-  if (url.ends_with(":0")) {
-    url = kNoStore;  // torchrun's way to keep single-node jobs apart.
-  } else if (!absl::StrContains(url, "://")) {
+  if (url.ends_with(":0")) {  // torchrun's way to keep single-node jobs apart.
+    if (raw.Get("master") && raw.Get("master")->origin == endpoint.origin) return absl::OkStatus();
+    return KeepAlone({url, endpoint.source + " with port 0", endpoint.origin}, raw);
+  }
+  if (!absl::StrContains(url, "://")) {
     std::vector<std::string> hosts = SplitList(url);
     for (std::string& host : hosts) host = WithPort(host, etcd ? "2379" : "29400");
     url = (etcd ? "etcd://" : "") + absl::StrJoin(hosts, ",");
@@ -166,19 +181,23 @@ absl::Status TranslatePaddleModes(RawSettings& raw) {
 
 absl::Status TranslateStandalone(RawSettings& raw) {
   if (!raw.Flag("standalone")) return absl::OkStatus();
-  const Value standalone = *raw.Get("standalone");
-  const Value* size = raw.Get("nnodes");
-  if (size != nullptr && size->origin == Origin::kFlag && size->text != "1" &&
-      !size->text.starts_with("1:")) {
-    return size->Error("does not go with " + standalone.source + ", which means one node");
-  }
-  raw.Set("nnodes", Derived(standalone, "1"));
-  raw.Set("master", Derived(standalone, kNoStore));
-  for (const char* name : {"node-rank", "master-addr", "master-port", "rdzv-backend",
-                           "rdzv-endpoint", "rdzv-conf", "ips"}) {
+  for (const char* name :
+       {"master-addr", "master-port", "rdzv-backend", "rdzv-endpoint", "rdzv-conf", "ips"}) {
     raw.Erase(name);
   }
-  return absl::OkStatus();
+  return KeepAlone(*raw.Get("standalone"), raw);
+}
+
+// A platform's variables may place this node in a larger job than the one that was typed.
+void DropPlaceInLargerJob(RawSettings& raw) {
+  const Value* rank = raw.Get("node-rank");
+  if (!IsAlone(raw) || !rank || rank->origin <= raw.Get("nnodes")->origin || rank->text == "0") {
+    return;
+  }
+  const Origin origin = rank->origin;
+  for (const char* name : {"node-rank", "master-addr"}) {
+    if (raw.Get(name) && raw.Get(name)->origin == origin) raw.Erase(name);
+  }
 }
 
 }  // namespace
@@ -190,6 +209,7 @@ absl::Status Translate(RawSettings& raw) {
   status.Update(TranslateEndpoint(raw));
   TranslateAddressList(raw);
   raw.Offer("nnodes", {"1", "default", Origin::kDefault});
+  DropPlaceInLargerJob(raw);
   status.Update(TranslateMasterAddress(raw));
   if (raw.Flag("stop-in-doubt")) {
     raw.Set("outage-limit", Derived(*raw.Get("stop-in-doubt"), "0s"));
