@@ -132,6 +132,11 @@ std::optional<std::string> Invocation::MasterUrl() const {
   return variable;
 }
 
+bool Invocation::NamesNodesMaster() const {
+  const std::optional<std::string> url = MasterUrl();
+  return url && !absl::StrContains(*url, "://");
+}
+
 absl::StatusOr<Store> Invocation::OpenStore() {
   if (store_) return *store_;
   const std::optional<std::string> url = MasterUrl();

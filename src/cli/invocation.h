@@ -46,6 +46,8 @@ class Invocation {
   const JobStore& job_store() const { return *job_store_; }  // Once that has succeeded.
   // If the node that hosts the master is gone, that is the cause of any `error`.
   absl::Status CauseOf(const absl::Status& error) const;
+  // Whether the store is given as a plain host:port, where a job's own node may host it.
+  bool NamesNodesMaster() const;
   bool hosts_store() const { return job_store_ && job_store_->hosts_store(); }
   // main calls this once the command has returned, so that its receipts leave the store. A host
   // goes on serving until the others are done.

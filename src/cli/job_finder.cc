@@ -63,7 +63,11 @@ absl::Status FollowJob(const FoundJob& job, const CallOptions& call, Duration ou
         newest = std::move(status);
         changed.notify_one();
       });
+  bool seen = false,
+       lost = false;  // A store that was restarted has no job until its nodes are back.
   for (core::TimePoint heard = Clock::now();;) {
+    if (news) lost = seen && !news->ok();
+    if (news && news->ok()) seen = true;
     if (news && !news->ok() && !absl::IsNotFound(news->status())) return news->status();
     if ((news && !show(*news)) || Clock::now() >= end) return absl::OkStatus();
     std::unique_lock lock(mutex);
@@ -72,9 +76,10 @@ absl::Status FollowJob(const FoundJob& job, const CallOptions& call, Duration ou
     news = std::exchange(newest, std::nullopt);
     lock.unlock();
     const ConnectionState link = job.store.state();
-    if (link.phase == ConnectionState::Phase::kConnected) heard = Clock::now();
+    if (link.phase == ConnectionState::Phase::kConnected && !lost) heard = Clock::now();
     if (!news && Clock::now() > core::Later(heard + kOutputCheckGap, outage_limit)) {
-      return absl::UnavailableError("the store is out of reach: " + link.detail);
+      return absl::UnavailableError(lost ? "the store has lost the job, and its nodes are not back"
+                                         : "the store is out of reach: " + link.detail);
     }
     if (call.stop.stop_requested()) return core::StoppedError();
     if (absl::Status output = CheckStdout(); !output.ok()) return output;

@@ -20,7 +20,8 @@ absl::StatusOr<FoundJob> FindJob(Invocation& invocation);
 
 // Calls `show` with the job's status, or NotFound, and again after each change, until it returns
 // false or the timeout is over. Once the store has answered, outages up to `outage_limit` are sat
-// out. It fails on any other error, on a stop, and if nobody reads stdout any more.
+// out, and so is the loss of a job that it had. It fails on any other error, on a stop, and if
+// nobody reads stdout any more.
 absl::Status FollowJob(const FoundJob& job, const CallOptions& call, Duration outage_limit,
                        const std::function<bool(const absl::StatusOr<JobStatus>&)>& show);
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "muster/errors.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/names.h"
 #include "rendezvous/protocol/job_view.h"
@@ -182,9 +183,11 @@ class StatusWatch {
     read_ = client_.loop().After(kWatchDelay, [this] {
       stale_ = false;
       read_ = ReadStatus(client_, job_, {}, {}, [this](absl::StatusOr<JobStatus> status) {
-        if (!status.ok() && !absl::IsNotFound(status.status())) return Stop(status.status());
         read_.Cancel();
+        stale_ |= IsStoreReset(status.status());
         Schedule();
+        if (IsStoreReset(status.status())) return;  // The next read is of the new store.
+        if (!status.ok() && !absl::IsNotFound(status.status())) return Stop(status.status());
         handler_(std::move(status));
       });
     });

@@ -1,8 +1,12 @@
 // `wait`, and how it and its like find a job.
 #include <gtest/gtest.h>
 
+#include <csignal>
+#include <optional>
+
 #include "cli/muster_command.h"
 #include "muster/http_server.h"
+#include "support/port.h"
 #include "support/temp_dir.h"
 
 namespace muster::test {
@@ -48,6 +52,50 @@ TEST_F(Finding, WaitExitsWith1IfTheJobIsStopped) {
   Process waiter(MusterArgv({"wait", "j"}), With());
   OutputOf(Do({"stop", "j"}));
   EXPECT_EQ(waiter.Wait(), 1);
+}
+
+TEST_F(Finding, WaitExitsWith1IfAllNodesHaveLeft) {
+  Process node(MusterArgv({"run", "--job=j", "sh", "-c", "echo up; exec sleep 600"}), With());
+  ASSERT_TRUE(node.WaitForOut("up"));
+  Process waiter(MusterArgv({"wait", "j"}), With());
+  ASSERT_TRUE(waiter.WaitForErr("waiting for"));
+  node.Signal(SIGTERM);
+  EXPECT_EQ(waiter.Wait(), 1);
+  EXPECT_THAT(OutputOf(Do({"status", "j", "--json"})), HasSubstr(R"("state":"abandoned")"));
+}
+
+TEST_F(Finding, ANewSubmissionInheritsNoRestartsAndNoFailure) {
+  const Words run = {"run", "--job=j", "--max-restarts=1", "sh", "-c"};
+  for (const int code : {3, 4}) {
+    Words argv = run;
+    argv.push_back("echo $TORCHELASTIC_RESTART_COUNT; exit " + std::to_string(code));
+    EXPECT_EQ(Do(argv).out, "[rank 0] 0\n[rank 0] 1\n");
+    EXPECT_THAT(Do({"wait", "j"}), Fails(code, "no restart left"));
+  }
+}
+
+TEST(Wait, FollowsAJobThroughARestartOfTheServerUnlessItStaysAway) {
+  const TempDir dir;
+  const Port port;
+  const ProcessOptions env{.env = {{"MUSTER_MASTER", "http://" + port.address()}}};
+  std::optional<Process> server(std::in_place, MusterArgv({"serve", "--listen", port.address()}));
+  const auto run = [&](const char* job) {
+    return MusterArgv({"run", "--job", job, "--ttl=2", "sh", "-c",
+                       "echo up; until [ -e $0 ]; do sleep 0.02; done", dir / "go"});
+  };
+  Process stays(run("stays"), env), dies(run("dies"), env);
+  ASSERT_TRUE(stays.WaitForOut("up") && dies.WaitForOut("up"));
+  Process patient(MusterArgv({"wait", "stays"}), env);
+  Process hasty(MusterArgv({"wait", "dies", "--outage-limit=3s"}), env);
+  ASSERT_TRUE(patient.WaitForErr("waiting for") && hasty.WaitForErr("waiting for"));
+  server->Signal(SIGKILL);
+  server->Wait();
+  dies.Signal(SIGKILL);
+  server.emplace(MusterArgv({"serve", "--listen", port.address()}));
+  ASSERT_TRUE(stays.WaitForErr("generation 2"));
+  dir.Write("go", "");
+  EXPECT_EQ(patient.Wait(), 0);
+  EXPECT_EQ(hasty.Wait(), 69);
 }
 
 TEST_F(Finding, WithNoIdTheCandidatesAreListed) {

@@ -102,6 +102,51 @@ TEST_F(Hosting, WaitLearnsTheEndBeforeTheHostExitsAndGivesUpOnOneThatDies) {
   }
 }
 
+TEST_F(Hosting, WatchingAJobDoesNotKeepItsHostAlive) {
+  Process& host = Start("--job j --master " + port_.address(), "echo up; await go");
+  ASSERT_TRUE(host.WaitForOut("up"));
+  Process& watcher =
+      Start(Words{MUSTER_CLI_PATH, "status", "j", "--watch", "--master", port_.address()});
+  ASSERT_TRUE(watcher.WaitForOut("running"));
+  Touch("go");
+  EXPECT_EQ(host.Wait(), 0);
+  EXPECT_EQ(watcher.Wait(), 0);
+  EXPECT_THAT(watcher.out(), HasSubstr("completed"));
+}
+
+// Each node goes on to its next line as soon as it can, as in a batch script.
+TEST_F(Hosting, ConsecutiveJobsWithOneIdEachRunWholeAndHaveTheirOwnResult) {
+  if (RanInOwnNetwork()) return;
+  for (const bool elastic : {false, true}) {
+    std::vector<Process*> nodes;
+    for (int rank = 0; rank < 2; ++rank) {
+      const std::string flags =
+          elastic ? "--job j --nnodes 1:2 --last-call 1m --master " + port_.address()
+                  : Static(rank);
+      nodes.push_back(
+          &StartIn(R"(for code in 0 7 0 0; do CODE=$code "$@"; echo $?; done)",
+                   Command(flags + " --max-restarts 0", "[ $WORLD_SIZE.$G = 2.1 ] && exit $CODE")));
+    }
+    for (Process* node : nodes) {
+      EXPECT_EQ(node->Wait(), 0);
+      EXPECT_EQ(node->out(), "0\n7\n0\n0\n");
+    }
+  }
+}
+
+TEST_F(Hosting, ANodeThatWasToldToStopCanBeReplaced) {
+  const std::string flags = "--nnodes 2 --master " + port_.address();
+  const std::string worker = "echo up; [ $G = 2 ] || await never";
+  Process& host = Start(flags, worker);
+  ASSERT_TRUE(host.WaitForErr("hosting"));
+  Process& guest = Start(flags, worker);
+  ASSERT_TRUE(guest.WaitForOut("up"));
+  guest.Signal(SIGTERM);
+  EXPECT_EQ(guest.Wait(), 143);
+  EXPECT_EQ(Start(flags, worker).Wait(), 0);
+  EXPECT_EQ(host.Wait(), 0);
+}
+
 TEST_F(Hosting, JobsWithDifferentIdsShareAnEndpoint) {
   const std::string flags =
       "--nnodes 2 --host 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint " + port_.address();

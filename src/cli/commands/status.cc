@@ -32,7 +32,10 @@ absl::StatusOr<int> Status(Invocation& invocation) {
         const char* const gap = json || shown.empty() ? "" : "\n";
         if (std::exchange(shown, text) != text)
           printed = Print((redraw ? "\033[H\033[2J" : gap) + text);
-        return printed.ok();
+        // A node that hosts the master cannot exit while anyone watches.
+        const bool over =
+            status->state == JobState::kCompleted || status->state == JobState::kFailed;
+        return printed.ok() && !(over && invocation.NamesNodesMaster());
       });
   return followed.ok() ? printed : followed;
 }
@@ -43,8 +46,10 @@ const Registered kStatus(
      .arguments = {"[JOB]"},
      .options = {{"json", "", "Print one line of JSON"},
                  {"watch", "", "Print it again whenever it changes"}},
-     .details = "Exits with 1 if there is no such job. With --watch it waits for one, and runs\n"
-                "until it is interrupted, or for --timeout.",
+     .details =
+         "Exits with 1 if there is no such job. With --watch it waits for one, and runs\n"
+         "until it is interrupted, or for --timeout. At a plain host:port it also ends with\n"
+         "the job, so that the node that hosts the master can exit.",
      .run = Status});
 
 }  // namespace

@@ -22,8 +22,8 @@ absl::StatusOr<int> Wait(Invocation& invocation) {
       [&](const absl::StatusOr<JobStatus>& status) {
         if (!status.ok()) {
           // With no limit, a batch script whose job never started would wait for ever.
-          if (!invocation.call().timeout) result = AbsenceIsNo(status.status());
-        } else if (ToString(status->state) == "abandoned") {
+          if (!invocation.call().timeout && !told) result = AbsenceIsNo(status.status());
+        } else if (status->state == JobState::kAbandoned) {
           Tell(name + " is abandoned: all its nodes left before it ended");
           result = kExitNo;
         } else if (status->state == JobState::kCompleted || status->state == JobState::kFailed) {
