@@ -13,6 +13,19 @@ from cluster import ETCD, MUSTER, inside, ip, output, until
 
 TRAIN = ["examples/pytorch/train.py", "--steps", "100"]
 TTL = 5
+OWN_STORE = """
+import os, torch, torch.distributed as dist
+rank, first = int(os.environ["RANK"]), os.environ["MUSTER_GENERATION"] == "1"
+assert (os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]) == ("n0", "6000")
+store = dist.TCPStore("n0", 6000, is_master=rank == 0)
+assert store.add(f"visits of {rank}", 1) == 1
+dist.init_process_group("gloo", init_method="tcp://n0:6000", rank=rank, world_size=2)
+total = torch.tensor(rank + 1)
+dist.all_reduce(total)
+print("total", int(total))
+dist.barrier()
+os._exit(7 if first and rank == 1 else 0)
+"""
 
 
 def setUpModule():
@@ -104,6 +117,19 @@ class Training(cluster.Case):
         self.assertEqual(
             [status[k] for k in ("state", "generation", "restarts")], ["completed", 1, 0]
         )
+
+
+class MastersPort(cluster.Case):
+    def test_a_script_opens_it_itself_in_every_generation(self):
+        (self.folder / "own.py").write_text(OWN_STORE)
+        run = [MUSTER, "run", "--nnodes=2", "--master-addr=n0", "--master-port=6000"]
+        nodes = [
+            self.spawn(node, [*inside(node), *run, f"--node-rank={node}", self.folder / "own.py"])
+            for node in range(2)
+        ]
+        for node, process in enumerate(nodes):
+            self.assertEqual(process.wait(300), 0, self.logs())
+            self.assertEqual(self.log(node).count("total 3"), 2, self.logs())
 
 
 if __name__ == "__main__":
