@@ -81,17 +81,17 @@ class Job {
     return names;
   }
 
-  std::string Chair() const {
-    const LeaseId chair = LeaseOf("state-chair");
+  std::string Coordinator() const {
+    const LeaseId coordinator = LeaseOf("state-chair");
     const ListResult members = stores_[0].WithPrefix(kPrefix + "m/").GetPrefix("").value();
     const auto found = std::find_if(members.kvs.begin(), members.kvs.end(),
-                                    [&](const KeyValue& kv) { return kv.lease == chair; });
+                                    [&](const KeyValue& kv) { return kv.lease == coordinator; });
     return members.kvs.at(found - members.kvs.begin()).key;
   }
 
   std::string Other() const {
-    const bool last_is_chair = nodes_.rbegin()->first == Chair();
-    return std::next(nodes_.rbegin(), last_is_chair ? 1 : 0)->first;
+    const bool last_coordinates = nodes_.rbegin()->first == Coordinator();
+    return std::next(nodes_.rbegin(), last_coordinates ? 1 : 0)->first;
   }
 
  private:
@@ -154,7 +154,7 @@ bool Run(int size) {
   job.Form();
   bool whole = job.Survive("one node dies", {job.Other()});
   whole &= job.Survive("rank 0 dies", job.Lowest(1));
-  whole &= job.Survive("the chair dies", {job.Chair()});
+  whole &= job.Survive("the coordinator dies", {job.Coordinator()});
   if (size >= 2 * kManyDeaths) whole &= job.Survive("ranks 0 to 127 die", job.Lowest(kManyDeaths));
   return whole;
 }

@@ -66,11 +66,11 @@ std::size_t MaxConnections() {
 }
 
 // One connection, with one request at a time.
-class Listener::Caller : public std::enable_shared_from_this<Caller> {
+class Listener::Connection : public std::enable_shared_from_this<Connection> {
  public:
-  using Place = std::list<std::shared_ptr<Caller>>::iterator;
+  using Place = std::list<std::shared_ptr<Connection>>::iterator;
 
-  Caller(Listener& listener, core::Fd socket, bool loopback, Place place)
+  Connection(Listener& listener, core::Fd socket, bool loopback, Place place)
       : listener_(listener),
         place_(place),
         loopback_(loopback),
@@ -132,7 +132,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
   }
 
   // Calls `next` once `budget` has room, or tells the client to try again.
-  void TakeTurn(Budget& budget, void (Caller::*next)()) {
+  void TakeTurn(Budget& budget, void (Connection::*next)()) {
     if (!budget.busy()) return (this->*next)();
     work_ = budget.Wait([this, next] {
       pace_.Cancel();
@@ -167,7 +167,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     while (Step()) {
     }
     advancing_ = false;
-    if (phase_ == Phase::kClosed) listener_.callers_.erase(place_);
+    if (phase_ == Phase::kClosed) listener_.connections_.erase(place_);
   }
 
   // Whether the phase changed.
@@ -231,7 +231,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     if (refusal) return Refuse(*refusal);
     if (request_.head.body_bytes <= kSmallBytes) return StartBody();
     Enter(Phase::kQueued);
-    TakeTurn(listener_.uploads_, &Caller::StartBody);
+    TakeTurn(listener_.uploads_, &Connection::StartBody);
   }
 
   void StartBody() {
@@ -249,7 +249,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     pace_.Cancel();
     Enter(Phase::kHandling);
     load_ = listener_.router_.LoadOf(request_);
-    load_ == Load::kUrgent ? Handle() : TakeTurn(listener_.replies_, &Caller::Handle);
+    load_ == Load::kUrgent ? Handle() : TakeTurn(listener_.replies_, &Connection::Handle);
   }
 
   void Handle() {
@@ -280,7 +280,7 @@ class Listener::Caller : public std::enable_shared_from_this<Caller> {
     response.fields += listener_.options_.fields;
     stream_.Queue(FormatHead(response, last_));
     stream_.Write(std::exchange(with_body_, true) ? std::move(response.body) : "");
-    listener_.callers_.splice(listener_.callers_.end(), listener_.callers_, place_);
+    listener_.connections_.splice(listener_.connections_.end(), listener_.connections_, place_);
     Enter(Phase::kReplying);
     if (!stream_.flushed()) Hold(listener_.replies_, bytes);
   }
@@ -308,7 +308,7 @@ Listener::Listener(Reactor& reactor, core::Fd socket, const Router& router, List
       socket_(std::move(socket)),
       router_(router),
       options_(std::move(options)),
-      max_callers_(MaxConnections()),
+      max_connections_(MaxConnections()),
       uploads_(reactor.loop(), options_.max_bytes_in_flight / 2),
       replies_(reactor.loop(), options_.max_bytes_in_flight / 2) {
   Listen();
@@ -318,11 +318,12 @@ Listener::~Listener() = default;
 
 void Listener::RefuseAll(const Response& refusal) {
   last_word_ = refusal;
-  for (const auto& caller : std::list(callers_)) caller->Interrupt(refusal);
+  for (const auto& caller : std::list(connections_)) caller->Interrupt(refusal);
 }
 
 bool Listener::Full() const {
-  return callers_.size() + (options_.other ? options_.other->connections() : 0) >= max_callers_;
+  return connections_.size() + (options_.other ? options_.other->connections() : 0) >=
+         max_connections_;
 }
 
 void Listener::Listen() {
@@ -339,19 +340,20 @@ void Listener::Accept() {
       if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) MakeRoom();
       return;
     }
-    const auto place = callers_.emplace(callers_.end());
-    *place = std::make_shared<Caller>(*this, std::move(accepted), peer.IsLoopback(), place);
+    const auto place = connections_.emplace(connections_.end());
+    *place = std::make_shared<Connection>(*this, std::move(accepted), peer.IsLoopback(), place);
   }
 }
 
 void Listener::MakeRoom() {
-  full_log_.Log(reactor_.loop().Now(), LogLevel::kWarning,
-                absl::StrCat("the master has no descriptor left for more than ", callers_.size(),
-                             " connections, and closes idle ones: raise `ulimit -n`"));
-  const auto idle = std::find_if(callers_.begin(), callers_.end(),
+  full_log_.Log(
+      reactor_.loop().Now(), LogLevel::kWarning,
+      absl::StrCat("the master has no descriptor left for more than ", connections_.size(),
+                   " connections, and closes idle ones: raise `ulimit -n`"));
+  const auto idle = std::find_if(connections_.begin(), connections_.end(),
                                  [](const auto& caller) { return caller->Expendable(); });
-  if (idle != callers_.end()) {
-    callers_.erase(idle);
+  if (idle != connections_.end()) {
+    connections_.erase(idle);
   } else {
     accepting_ = reactor_.loop().After(kPauseWhenFull, [this] { Listen(); });
   }

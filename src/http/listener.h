@@ -50,7 +50,7 @@ class Listener {
   void RefuseAll(const Response& refusal);
 
  private:
-  class Caller;
+  class Connection;
 
   void Listen();
   bool Full() const;
@@ -61,10 +61,10 @@ class Listener {
   core::Fd socket_;
   const Router& router_;
   ListenerOptions options_;
-  std::size_t max_callers_;
+  std::size_t max_connections_;
   Budget uploads_, replies_;
   std::optional<Response> last_word_;
-  std::list<std::shared_ptr<Caller>> callers_;  // The longest unserved comes first.
+  std::list<std::shared_ptr<Connection>> connections_;  // The longest unserved comes first.
   core::LogThrottle full_log_;
   core::Pending accepting_;
 };

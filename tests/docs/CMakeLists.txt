@@ -23,12 +23,13 @@ target_link_libraries(docs_snippets PRIVATE muster::muster muster_test_support G
 
 muster_test(docs PROGRAMS docs_readme muster_cli SOURCES on_etcd_test.cc)
 target_compile_definitions(docs_test PRIVATE PYTHON_PATH="${Python3_EXECUTABLE}"
+  WALKTHROUGH_PATH="${PROJECT_SOURCE_DIR}/docs/walkthrough.md"
   READ_KEYS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/read_keys.py")
 add_dependencies(docs_readme docs_extracted)
 add_dependencies(docs_snippets docs_extracted)
 add_dependencies(docs_test docs_snippets)
 
-foreach(suite Extraction Links Flags)
+foreach(suite Extraction Links Flags Messages)
   add_test(NAME docs.${suite} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/pages_test.py ${suite})
   set_tests_properties(docs.${suite} PROPERTIES LABELS docs TIMEOUT 120
     ENVIRONMENT "MUSTER_CLI_PATH=$<TARGET_FILE:muster_cli>;CXX=${CMAKE_CXX_COMPILER}")

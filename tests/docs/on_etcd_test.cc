@@ -6,11 +6,15 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "muster/connect.h"
 #include "muster/master.h"
 #include "support/etcd_cluster.h"
+#include "support/port.h"
 #include "support/process.h"
+#include "support/temp_dir.h"
 #include "support/test_etcd.h"
 
 namespace muster::test {
@@ -33,6 +37,33 @@ TEST(Readme, ItsProgramRanksFourNodesOnEtcd) {
                                                      "rank 2 of 4\n", "rank 3 of 4\n"));
   EXPECT_THAT(OutputOf(etcd.Etcdctl({"get", "--prefix", "--keys-only", etcd.prefix()})),
               HasSubstr("/muster/v1/jobs/train7/state"));
+}
+
+TEST(Walkthrough, ItsCommandsPrintWhatItShows) {
+  const TestEtcd etcd;
+  const TempDir folder;
+  const Port port;
+  const std::string command = MUSTER_CLI_PATH;
+  std::string script = absl::StrCat("set -e; PATH=", command.substr(0, command.rfind('/')),
+                                    ":$PATH; cd ", folder.path(), "\n");
+  std::vector<std::string> shown;
+  std::string block;
+  for (const absl::string_view view : absl::StrSplit(ReadFile(WALKTHROUGH_PATH), '\n')) {
+    const std::string line(view);
+    if (line.starts_with("```")) {
+      block = line;
+    } else if (block == "```sh") {
+      script += line + '\n';
+    } else if (block == "```text" && !line.starts_with('~')) {
+      shown.push_back(line);
+    }
+  }
+  absl::StrReplaceAll(
+      {{"etcd://localhost:2379", etcd.url()}, {"29400", std::to_string(port.number())}}, &script);
+  const RunResult ran = test::Run({"sh", "-c", script + "wait\n"});
+  EXPECT_EQ(ran.exit_code, 0) << ran;
+  EXPECT_FALSE(shown.empty());
+  for (const std::string& line : shown) EXPECT_THAT(ran.out, HasSubstr(line)) << ran.err;
 }
 
 // Every put under the test's prefix, as lines of a key and a value in hex.
@@ -85,7 +116,8 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
   history.ReadThrough("/m-done/");
   EXPECT_TRUE(b.ReportFailure(of_b, {.rank = 5, .exit_code = -1, .stderr_tail = "oops"}).ok());
   EXPECT_TRUE(finished.get().ok());
-  auto newer = std::async([&] { return node("b c", 2).SyncPeers({.call = call}); });
+  auto newer =
+      std::async([&] { return node("b c", 2).SyncPeers({.call = call, .await_namesake = true}); });
   history.ReadThrough("/taken/");
   EXPECT_TRUE(StopJob(store, "a/b", "enough").ok());
   EXPECT_TRUE(IsJobEnded(newer.get().status()));
@@ -104,7 +136,7 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
   const std::vector<std::string> lines = absl::StrSplit(read.out, '\n');
   for (const char* pattern : {
            "a%2Fb/state .*run=1, generation=1, phase=1, last sealed=1, ",
-           "/state .*phase=1, .*seats=\\[[0-9]+, [0-9]+\\]",
+           "/state .*phase=1, .*members=\\[[0-9]+, [0-9]+\\]",
            "/state .*max nodes=2, order=0, restarts=0, max restarts=3, retention=604800, events=2",
            "/end .*phase=3, .*cause=8, peer='', detail='[^']*enough'",
            "/m/a .*member of=0, .*rank=2, hosts store=0, address='', value='va'",

@@ -173,5 +173,15 @@ class Flags(WithScratchManual):
         self.assert_faults(flag_faults(self.manual(spans + script)), expected)
 
 
+class Messages(unittest.TestCase):
+    def test_every_message_to_look_up_is_in_the_source(self):
+        source = "".join(path.read_text() for path in ROOT.glob("src/**/*.cc"))
+        source = re.sub(r'"\s+"', "", source)
+        page = read_page(ROOT / "docs/troubleshooting.md").prose
+        messages = SPAN.findall("\n".join(re.findall(r"^\| (`.*?`) \|", page, re.MULTILINE)))
+        self.assertIn("no store is named", messages)
+        self.assertEqual([message for message in messages if message not in source], [])
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -81,7 +81,7 @@ void CheckBounds(const Roster& roster) {
   }
 }
 
-// The chair goes through all of them.
+// The coordinator goes through all of them.
 void CheckBounds(const Refusals& refusals) {
   std::size_t revisions = 0;
   for (const auto& refusal : refusals) revisions += refusal.records.size();

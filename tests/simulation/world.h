@@ -1,11 +1,12 @@
 // Many launchers and their store, on a virtual clock. It takes a scenario's lines:
 //
 //   job seed=1 min=2 max=3 restarts=1 [gathers] [store-ignores-guards]    the first line
-//   start node=a [name=b] [timeout=1s] [stopping=2s]   timeout: of each join; stopping: of its
-//   workers kill | shutdown | worker-fails | worker-succeeds  node=a partition | stall | freeze |
-//   heal  node=a          freeze: the launcher stands still too lossy node=a percent=5 jitter=0.04s
-//   lost, late and so repeated messages heal-all | restart-job | stop-job | compact | wipe | wait
-//   expect-whole | expect-ended                        within a limit, or it counts as a hang
+//   start node=a [name=b] [timeout=1s] [stopping=2s]     of each join, and of its workers
+//   kill, shutdown, worker-fails, worker-succeeds        each with node=a
+//   partition, stall, freeze, heal                       likewise; freeze stops the launcher too
+//   lossy node=a percent=5 jitter=0.04s                  lost, late and repeated messages
+//   heal-all, restart-job, stop-job, compact, wipe, wait
+//   expect-whole, expect-ended                           within a limit, or it counts as a hang
 #pragma once
 
 #include <list>
