@@ -172,7 +172,7 @@ absl::Status ReadVariables(const Environment& env, RawSettings& raw) {
     for (const std::string& name : SplitList(flag.variables)) {
       Value value{.text = Variable(env, name), .source = name, .origin = Origin::kVariable};
       // Kubeflow sets this one to nothing.
-      if (name == "PET_STANDALONE" && env.contains(name) && value.text.empty()) value.text = "1";
+      if (name == "PET_STANDALONE" && env.contains(name) && value.text.empty()) value.text = '1';
       if (value.text.empty()) continue;
       const absl::StatusOr<Value> read = AsOption(flag).is_switch() ? value.AsSwitch() : value;
       if (!read.ok()) return read.status();
