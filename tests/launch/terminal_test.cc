@@ -43,8 +43,9 @@ TEST_F(Terminal, CtrlCReachesEachWorkerOnceAsIntAndRestartsNothing) {
   const std::string worker = R"(exec python3 -Suc '
 import os, time
 try:
-    open("up" + os.environ["RANK"], "w")
-    while len(os.listdir()) < int(os.environ["WORLD_SIZE"]): time.sleep(0.02)
+    size = os.environ["WORLD_SIZE"]
+    os.makedirs(size + "/" + os.environ["RANK"])
+    while len(os.listdir(size)) < int(size): time.sleep(0.02)
     print("ready")
     time.sleep(600)
 except KeyboardInterrupt:
