@@ -175,7 +175,8 @@ http::Response StoreRoutes::Grant(Client client, const Lease& lease) {
 
 http::Response StoreRoutes::Held(Client client, const absl::StatusOr<Lease>& lease) {
   if (!lease.ok()) return ToRefusal(lease.status());
-  users_.Holds(client, lease->id);
+  // A node that dies may have granted the lease of the job's record, which lasts for days.
+  if (lease->ttl <= LeaseMarker::kLongestTtl) users_.Holds(client, lease->id);
   marker_.Trusts(client, *lease);
   return Answer(lease);
 }

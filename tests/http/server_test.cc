@@ -267,9 +267,10 @@ TEST(Server, DrainWaitsForOpenClientsAndForLeases) {
   EXPECT_EQ(Ask(server.url(), "GET /healthy").substr(0, 3), "200");
   EXPECT_TRUE(server.Drain({.timeout = 0s}).ok());
   const Store closing = Connect(server.url()).value();
-  const Session session = Session::Create(closing, {.ttl = 600s}).value();
-  // This one vanishes without a word, as if it had crashed or been cut off.
-  const LeaseId lease = Connect(server.url())->GrantLease(600s).value().id;
+  const Session session = Session::Create(closing, {.ttl = 300s}).value();
+  // These vanish without a word, as if they had crashed or been cut off.
+  ASSERT_TRUE(Connect(server.url())->GrantLease(std::chrono::days(7)).ok());  // It only keeps data.
+  const LeaseId lease = Connect(server.url())->GrantLease(300s).value().id;
   EXPECT_THAT(server.Drain({.timeout = 2200ms}).ToString(), HasSubstr("still has 2 users"));
   ASSERT_TRUE(closing.RevokeLease(lease).ok());
   EXPECT_THAT(server.Drain({.timeout = 0s}).ToString(), HasSubstr("still has 1 user"));
