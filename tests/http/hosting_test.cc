@@ -175,7 +175,8 @@ TEST(HostLoss, ASilentHostIsGivenUpAndAServerIsWaitedFor) {
     auto patient = std::async(std::launch::async, [&] {
       return client.store().Get("k", {.call = {.timeout = 2s}}).status();
     });
-    EXPECT_TRUE(absl::IsCancelled(node.store().Get("k").status()));
+    // The host may still answer before the signal has reached all its threads.
+    EXPECT_TRUE(Eventually([&] { return absl::IsCancelled(node.store().Get("k").status()); }));
     EXPECT_TRUE(IsUnreachable(node.host_status()));
     EXPECT_THAT(node.host_status().ToString(),
                 AllOf(HasSubstr(port.address()), HasSubstr("use etcd or `muster serve`")));
