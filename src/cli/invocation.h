@@ -43,7 +43,13 @@ class Invocation {
   // The store for a node of a job, which `command` joins. This process may host it, and if none is
   // named it does, and shows how the others join. Calling it again gives the same store.
   absl::StatusOr<Store> OpenJobStore(std::string_view command, const LaunchOptions& options);
-  const JobStore& job_store() const { return *job_store_; }  // Once that has succeeded.
+  // As JobStore's. On etcd there is nothing to do.
+  absl::StatusOr<bool> BeginGeneration(std::int64_t generation, const CallOptions& call) const {
+    return job_store_ ? job_store_->BeginGeneration(generation, call) : false;
+  }
+  void FinishJob() const {
+    if (job_store_) job_store_->Finish();
+  }
   // If the node that hosts the master is gone, that is the cause of any `error`.
   absl::Status CauseOf(const absl::Status& error) const;
   // Whether the store is given as a plain host:port, where a job's own node may host it.

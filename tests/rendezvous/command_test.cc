@@ -122,7 +122,7 @@ TEST_F(Command, SyncShowsOneLiveLineOnATerminal) {
 TEST_F(Command, SyncRefusesWhatCannotWork) {
   EXPECT_THAT(test::Run(Sync("4:2", {})), Fails(2, "--nnodes: \"4:2\""));
   EXPECT_THAT(test::Run(Sync("2", {"--name", "x", "--node-rank", "2"})),
-              Fails(2, "x asks for rank 2"));
+              Fails(2, "is not a whole number from 0 to 1"));
   EXPECT_THAT(test::Run(Sync("2", {"--ttl", "soon"})), Fails(2, "--ttl"));
   EXPECT_THAT(test::Run(Sync("2", {"--sort-ip"})), Fails(2, "--host"));
   EXPECT_THAT(Do({"sync", "--nnodes", "2"}), Fails(2, "--job"));

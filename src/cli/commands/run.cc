@@ -115,7 +115,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, Signal
   if (options.store_url.empty()) options.store_url = CurrentEnvironment()["ETCDCTL_ENDPOINTS"];
   options.store_url = invocation.arguments().Find("endpoints").value_or(options.store_url);
   options.begin_generation = [&](std::int64_t generation, const CallOptions& call) {
-    return invocation.job_store().BeginGeneration(generation, call);
+    return invocation.BeginGeneration(generation, call);
   };
   std::optional<ProgressDisplay> display;
   core::Worker painter("muster-progress");  // A console that hangs must not hold up the job.
@@ -137,7 +137,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, Signal
   signals.Attach(nullptr);
   if (!result.ok()) return invocation.CauseOf(result.status());
   const bool silent = result->exit_code == kExitBrokenPipe && !result->failure;
-  if (!silent) invocation.job_store().Finish();
+  if (!silent) invocation.FinishJob();
   if (result->exit_code != kExitDone && !silent) TellUnlessStuck(result->report);
   return result->exit_code;
 }

@@ -48,7 +48,7 @@ absl::StatusOr<int> Sync(Invocation& invocation) {
   if (IsJobEnded(round.status())) return WithExitCode(round.status(), kExitNo);
   if (!round.ok()) return invocation.CauseOf(round.status());
   absl::StatusOr<int> printed = Print(AsJson(node.job, *round));
-  invocation.job_store().Finish();
+  invocation.FinishJob();
   // The roster stands whether or not this works: the lease then runs out instead.
   if (const absl::Status left = master->Leave({.timeout = kLongestGoodbye}); !left.ok()) {
     Tell("could not leave the job: " + core::MessageOf(left));

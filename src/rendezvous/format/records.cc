@@ -107,6 +107,7 @@ void Read(Reader& in, MemberRecord& record) {
   record.address = in.Text(kAddressBytes);
   record.value = in.Text(kMaxValueBytes);
   in.Require(record.settings.min_peers > 0, "it asks for a job of no nodes");
+  record.saw_a_seal = true;  // A record that does not say must not wipe the job's budget.
   if (in.AtEnd()) return;
   record.has_working_key = in.Flag();
   record.lost.doubt = in.Choice(LostJob::Doubt::kFrozen);
