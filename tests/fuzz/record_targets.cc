@@ -34,7 +34,7 @@ std::string ToRecord(std::string_view input) {
   if (kind == 'R' || kind == 'G') {
     std::string packed(ZSTD_compressBound(input.size()), '\0');
     packed.resize(ZSTD_compress(packed.data(), packed.size(), input.data(), input.size(), 1));
-    return Writer().Number(input.size()).Text(packed).Frame(kind, kCompressedVersion);
+    return rendezvous::Writer().Number(input.size()).Text(packed).Frame(kind, kCompressedVersion);
   }
   const auto version = static_cast<char>(TakeByte(input));
   const std::string record = "mu"s + version + static_cast<char>(kind & ~0x20) + std::string(input);

@@ -327,10 +327,9 @@ TEST(Commands, TakeTheirRarerFlags) {
        Words{"put k 1 --insecure-transport --endpoints " + etcd.endpoint(),
              "sync --job j --nnodes 1 --rejoin-timeout 1m --retention 1d --master " + etcd.url(),
              "run --dry-run --job-id j --module m",
-             "run --dry-run --log_line_prefix_template p --shutdown_timeout 5 --monitor_interval 1 "
-             "--start_method spawn --use_env train.py",
-             "run --dry-run --ips 127.0.0.1,127.0.0.2 --start_port 6070 --rank 0 --npus 0 "
-             "train.py"}) {
+             "run --dry-run --log_line_prefix_template p --shutdown_timeout 5 train.py",
+             "run --dry-run --monitor_interval 1 --start_method spawn --use_env train.py",
+             "run --dry-run --ips 127.0.0.1,127.0.0.2 --start_port 6070 --rank 0 --npus 0 t.py"}) {
     const RunResult result = Muster(absl::StrSplit(line, ' '));
     EXPECT_EQ(result.exit_code, 0) << line << '\n' << result;
   }
