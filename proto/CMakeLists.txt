@@ -1,11 +1,13 @@
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 set(protos ${CMAKE_CURRENT_SOURCE_DIR}/muster_wire.proto
            ${CMAKE_CURRENT_SOURCE_DIR}/muster_admin.proto
+           ${CMAKE_CURRENT_SOURCE_DIR}/muster_job.proto
            ${CMAKE_CURRENT_SOURCE_DIR}/muster_services.proto)
 # muster_services.pb.cc is left out, and the stubs get a namespace of their own, so that no symbol
 # clashes with another etcd client in the same program.
-set(sources ${out}/muster_wire.pb.cc ${out}/muster_admin.pb.cc ${out}/muster_services.grpc.pb.cc)
-set(headers ${out}/muster_wire.pb.h ${out}/muster_admin.pb.h
+set(sources ${out}/muster_wire.pb.cc ${out}/muster_admin.pb.cc ${out}/muster_job.pb.cc
+            ${out}/muster_services.grpc.pb.cc)
+set(headers ${out}/muster_wire.pb.h ${out}/muster_admin.pb.h ${out}/muster_job.pb.h
             ${out}/muster_services.pb.h ${out}/muster_services.grpc.pb.h)
 
 add_custom_command(

@@ -7,6 +7,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -37,6 +38,11 @@ struct LaunchEvent {
     kRestart,
     kJobEnded,             // `exit.code` is the job's.
     kJobEndedWithoutNode,  // The same, on a node that never ran a worker.
+    kCause,       // Of the restart, as all nodes agree on it. `rank` is that of RestartCause.
+    kHoldsUpJob,  // Others wait for the worker of `rank`, or it is stopped.
+    kNotice,      // The workers get a signal, and time to save.
+    kGraceOver,   // They have not stopped in time, and are killed.
+    kUnfit,       // The node has failed its check.
   };
 
   Kind kind = Kind::kJoined;
@@ -46,6 +52,9 @@ struct LaunchEvent {
   ExitStatus exit{};
   std::string message{};  // What happened and why, for people.
 };
+
+// "joined", "worker-started" and so on.
+std::string_view ToString(LaunchEvent::Kind kind);
 
 struct LaunchOptions {
   // Its `address` is where other nodes reach this one's workers, and may be a name; it has no port.
@@ -90,6 +99,28 @@ struct LaunchOptions {
   // Set it to call JobStore::BeginGeneration. If master_port is the embedded master's, the workers
   // then use PyTorch's store on that master. Without it, or if it says no, they get a free port.
   std::function<absl::StatusOr<bool>(std::int64_t, const CallOptions&)> begin_generation{};
+
+  // A worker has failed once others have waited this long for it, while it was stopped or wholly
+  // idle. With 0 there is no limit, and Python workers are not looked into.
+  Duration hang_timeout{300'000};
+  Duration busy_timeout{};  // The same, whatever it was doing. 0: no limit.
+  // Takes the place of grace_period after Stop(SIGTERM) on any node, and after a drain. With
+  // kForever, a node that was not itself told to stop allows five minutes.
+  Duration preemption_grace = kForever;
+  std::vector<int> fatal_exit_codes{};  // These fail the job, whatever restarts are left.
+  // A shell line that runs before the node joins, and again after it was at fault. If that fails or
+  // outlasts join_timeout, the node takes no rank.
+  std::string node_check{};
+
+  // Python modules. Each worker has a standby that has imported them, and that takes its place at a
+  // restart. `argv` must start Python.
+  std::vector<std::string> preload{};
+  // A shell line that gets each JobEvent as JSON on its stdin, on one of the nodes that have it.
+  std::string event_command{};
+  // Started if this process is killed, with three more arguments for ReleaseDeadNode, as in
+  // {"muster", "release", "--master", url, "--"}. Without it the other nodes wait for the TTL.
+  std::vector<std::string> release_command{};
+  Environment release_env{};  // On top of this process's. It is the place for secrets.
 };
 
 // Options from a command line and an environment, as the users of muster, torchrun, Paddle, Slurm
@@ -100,14 +131,19 @@ struct LaunchOptions {
 absl::StatusOr<LaunchOptions> ParseLaunchOptions(const std::vector<std::string>& words,
                                                  const Environment& env);
 
+// Ends the lease of a launcher that was killed on this machine, as soon as its workers are gone
+// too. FailedPrecondition if that is not so by the timeout, or a minute. NotFound if it has none.
+absl::Status ReleaseDeadNode(const Store& store, std::string_view job, std::string_view node,
+                             std::string_view launcher_id, const CallOptions& options = {});
+
 struct RunOptions {
   std::stop_token stop{};  // Stops the workers, with their grace period, and leaves the job.
 };
 
 struct LaunchResult {
   // 0 if every worker of the job succeeded. Otherwise the first failed worker's code (128 + N after
-  // signal N), or 1 if the job was ended from outside. If output was lost it is 74 in place of 0,
-  // or 141 if the console's reader went away, which also makes the node leave the job.
+  // signal N), or 1 if it hung or the job was ended from outside. If output was lost it is 74 in
+  // place of 0, or 141 if the console's reader went away, which also makes the node leave the job.
   int exit_code = 0;
   std::optional<WorkerFailure> failure{};
   std::string report{};  // Why the job failed, for people. It is the same on every node.
@@ -133,12 +169,13 @@ class Launcher {
   //   Cancelled           a stop or Kill
   //   DeadlineExceeded    join_timeout or finish_timeout; IsUnreachable if the store is the cause
   //   InvalidArgument     a node's address is of no use to the others
-  //   FailedPrecondition  it was called before
+  //   FailedPrecondition  it was called before, or the job's only node failed its check
   //   ResourceExhausted   a limit on threads or descriptors, which it names
   //   Internal            a worker outlived SIGKILL, and is still there
   absl::StatusOr<LaunchResult> Run(const RunOptions& options = {});
 
-  // As a stop of Run, but the workers get `signal` in place of TERM. It does not wait.
+  // A notice: as a stop of Run, but all the job's workers get `signal`, and after SIGTERM they have
+  // preemption_grace. It does not wait.
   void Stop(int signal);
   // As a stop of Run, but the workers get no grace period. It does not wait. Before Run, it makes
   // Run fail with Cancelled.

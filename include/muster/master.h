@@ -42,7 +42,8 @@ enum class RankOrder {
 };
 
 // Nodes that disagree on the size or the order are refused. Give them all the same last_call,
-// rejoin_timeout, max_restarts, retention and expected too: any one node's may be the one applied.
+// rejoin_timeout, max_restarts, restart_window, node_multiple, retention and expected too: any one
+// node's may be the one applied.
 struct MasterOptions {
   std::string job{};   // Required. Any bytes, up to 255.
   std::string name{};  // Likewise. Empty: the host's name, made unique.
@@ -65,6 +66,12 @@ struct MasterOptions {
   // When the node was started, if that was before Create. A run that has ended since is its own:
   // SyncPeers says IsJobEnded, and opens no new one.
   std::optional<std::chrono::steady_clock::time_point> started{};
+  // The spent restarts are given back once the job has run for this long without spending one.
+  Duration restart_window = std::chrono::hours(1);
+  // Where the node is in the network, widest part first: "spine1/rack7". Up to 255 bytes.
+  // Neighbours get adjacent ranks, and the nearest spare fills a hole.
+  std::string topology{};
+  int node_multiple = 1;  // A round's size is a multiple of this. The other nodes are spares.
 };
 
 // A node of a job. The peers in a round are its members.
@@ -80,8 +87,9 @@ struct Round {
   std::int64_t generation = 0;  // Counts up from 1, through all runs under this job id.
   int rank = 0;
   int size = 0;
-  int restarts = 0;           // Spent from the job's budget so far.
-  std::vector<Peer> peers{};  // By rank. Empty after a rank-only sync.
+  int restarts = 0;                     // Spent from the job's budget so far.
+  std::vector<Peer> peers{};            // By rank. Empty after a rank-only sync.
+  std::optional<RestartCause> cause{};  // Why the round before ended. All members get the same.
 };
 
 // Who has come to a round that is forming. Each list has 64 entries at most.
@@ -112,6 +120,8 @@ struct SyncOptions {
   // If this node takes its name from an older one, no round forms until that has left or its lease
   // has run out, for rejoin_timeout at most. Set it if the two must never work at the same time.
   bool await_namesake = false;
+  // If not empty, why this node cannot work. It takes no rank, and waits for the job's end.
+  std::string unfit{};
 };
 
 // Why a round ended.
@@ -134,6 +144,7 @@ struct Change {
   std::string peer{};
   std::string message{};                    // The whole story, for people.
   JobState job_state = JobState::kPending;  // kCompleted or kFailed with kJobEnded.
+  int signal = 0;  // Not 0 after a notice or a drain: the workers should get it, and time to save.
 };
 
 // One node's part in a job, on any Store. Every node has one: it is not the embedded master, which
@@ -209,12 +220,32 @@ class Master {
                               const CallOptions& options = {});
   // Ends the round and records the failure. If every member then comes back to SyncPeers, the job
   // spends one restart or, with none left, fails. If not, a lost node is to blame and it is free.
+  // A node's latest report goes with its next SyncPeers even if another came first, and the job's
+  // cause is chosen from all of them.
   absl::Status ReportFailure(const Round& round, WorkerFailure failure,
                              const CallOptions& options = {});
   // kCompleted and kFailed end the job for everyone; it is no error if a peer has just done the
   // same. kRunning only sets the message, and any other state is InvalidArgument.
   absl::Status SetStatus(const Round& round, JobState state, std::string_view message = {},
                          const CallOptions& options = {});
+
+  // Says that this node's workers are saving their work after `signal`. No round forms until it has
+  // synced again or left, however long that takes. If the round still runs, this ends it, and the
+  // peers' Change has the signal.
+  absl::Status GiveNotice(const Round& round, int signal, const CallOptions& options = {});
+
+  // Says what holds on this node now, in place of what it said before. It does not wait: each kind
+  // reaches the store soon, unless another node's is there.
+  void SetActivity(const Round& round, std::vector<WorkerActivity> activity);
+  // Calls back with the round's activity on all nodes, whenever that changes.
+  Subscription SubscribeToActivity(
+      absl::AnyInvocable<void(std::vector<WorkerActivity>)> callback) const;
+  // For GetStacks. It also works once the round is over.
+  absl::Status SaveStacks(const Round& round, const std::vector<StackGroup>& stacks,
+                          const CallOptions& options = {});
+  // For JobStatus::time: the workers have stood still for the last `span`. Where nodes report the
+  // same time, it counts once.
+  absl::Status RecordPause(const Round& round, Duration span, const CallOptions& options = {});
 
   // The record of this node's run until it leaves, even if a newer run has begun. Fails as
   // GetJobStatus does.

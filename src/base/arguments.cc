@@ -48,13 +48,13 @@ absl::Status ReadOption(const std::vector<std::string>& words, std::size_t& at,
   const std::size_t left = words.size() - at - 1;
   if (end < word.size()) {
     value.text = word.substr(word[end] == '=' ? end + 1 : end);
-  } else if (!option.is_switch()) {
+  } else if (!option.is_switch() && !option.value.starts_with("[=")) {
     // An unset shell variable leaves an option without its value.
     if (left == 0 || (words[at + 1].starts_with("--") && !option.any_value)) {
       return absl::InvalidArgumentError(value.source + " needs a value");
     }
     value.text = words[++at];
-  } else if (!option.value.empty() && left > (program_follows ? 1 : 0) &&
+  } else if (option.value == "[BOOL]" && left > (program_follows ? 1 : 0) &&
              Value{words[at + 1]}.AsSwitch().ok()) {
     value.text = words[++at];
   }

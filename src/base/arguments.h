@@ -17,7 +17,7 @@ namespace muster::core {
 struct Option {
   std::string name{};  // "last-call" is typed as --last-call, --last_call or --last.
   // What the help calls its value, such as "D". Empty for a switch, and "[BOOL]" for a switch that
-  // may be followed by true or false.
+  // may be followed by true or false. One such as "[=LIST]" is "true" unless it follows a "=".
   std::string value{};
   std::string help{};  // Empty: the help leaves it out.
   bool required = false;

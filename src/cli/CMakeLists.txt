@@ -6,5 +6,4 @@ set_target_properties(muster_cli PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(muster_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(muster_cli PRIVATE
-  muster::muster absl::cord absl::str_format absl::strings gRPC::gpr
-  nlohmann_json::nlohmann_json)
+  muster::muster absl::cord absl::str_format absl::strings gRPC::gpr)

@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/json.h"
 #include "cli/exit_code.h"
 #include "cli/invocation.h"
-#include "cli/json.h"
 #include "cli/output.h"
 
 namespace muster::cli {
 
+using core::Json;
 using core::Option;
 
 struct Command {

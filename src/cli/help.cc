@@ -4,6 +4,7 @@ namespace muster::cli {
 namespace {
 
 std::string Spelling(const Option& option) {
+  if (option.value.starts_with("[=")) return "--" + option.name + option.value;
   return "--" + option.name + (option.is_switch() ? "" : " " + option.value);
 }
 

@@ -29,7 +29,8 @@ void ShowJoinCommand(const JobStore& job_store, std::string_view command,
     const std::string& value = given.text;
     if (name == "name" || name == "value" || name == "node-rank" || name == "host") {
       own += (own.empty() ? ", each with its own --" : ", --") + name;
-    } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false") {
+    } else if (value.empty() || value.starts_with('-') || value == "true" || value == "false" ||
+               name == "preload") {
       argv.push_back("--" + name + "=" + value);
     } else {
       argv.insert(argv.end(), {"--" + name, value});

@@ -180,6 +180,8 @@ absl::StatusOr<RetryingEtcdClient> Invocation::OpenEtcd() {
   }
   absl::StatusOr<RetryingEtcdClient> client = RetryingEtcdClient::Create(*options);
   if (client.ok()) store_ = etcd_ = *client;
+  etcd_user_ = options->user;
+  etcd_password_ = options->password;
   return client;
 }
 
@@ -234,6 +236,22 @@ absl::StatusOr<Store> Invocation::OpenJobStore(std::string_view command,
   store_ = job_store_->store();
   if (hosts_store() && !url) ShowJoinCommand(*job_store_, command, arguments_, from_home);
   return *store_;
+}
+
+void Invocation::SetReleaseCommand(LaunchOptions& options) const {
+  // Nobody else needs a lone node's lease, and a host takes the store with it.
+  if (hosts_store() || (job_store_ && !MasterUrl()) || MasterUrl() == "memory://") return;
+  std::vector<std::string>& argv = options.release_command = {"/proc/self/exe", "release"};
+  for (const std::string name :
+       {"master", "endpoints", "cacert", "cert", "key", "insecure-transport", "tls-server-name"}) {
+    if (const auto value = arguments_.Find(name)) argv.push_back("--" + name + "=" + *value);
+  }
+  argv.emplace_back("--");
+  // A secret's file may have been a pipe, which can be read only once.
+  if (job_store_ && !job_store_->token().empty())
+    options.release_env["MUSTER_TOKEN"] = job_store_->token();
+  if (etcd_user_.empty()) return;
+  options.release_env = {{"ETCDCTL_USER", etcd_user_}, {"ETCDCTL_PASSWORD", etcd_password_}};
 }
 
 absl::Status Invocation::CauseOf(const absl::Status& error) const {

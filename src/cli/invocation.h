@@ -50,6 +50,8 @@ class Invocation {
   void FinishJob() const {
     if (job_store_) job_store_->Finish();
   }
+  // Has this program end the node's lease if it is killed, on the store that is open.
+  void SetReleaseCommand(LaunchOptions& options) const;
   // If the node that hosts the master is gone, that is the cause of any `error`.
   absl::Status CauseOf(const absl::Status& error) const;
   // Whether the store is given as a plain host:port, where a job's own node may host it.
@@ -69,6 +71,7 @@ class Invocation {
   CallOptions call_;
   std::size_t max_request_bytes_ = EtcdOptions{}.max_request_bytes;
   std::optional<absl::StatusOr<ConnectOptions>> connect_;
+  std::string etcd_user_, etcd_password_;
   std::optional<JobStore> job_store_;
   std::optional<Store> store_;
   std::optional<RetryingEtcdClient> etcd_;

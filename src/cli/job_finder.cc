@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "base/task.h"
 #include "base/text.h"
+#include "cli/exit_code.h"
 #include "cli/output.h"
 #include "launch/config/settings.h"
 
@@ -35,7 +36,9 @@ absl::StatusOr<FoundJob> FindJob(Invocation& invocation) {
   if (implied.ok() && implied->Get("master")) invocation.OfferStore(*implied->Get("master"));
   const absl::StatusOr<Store> store = invocation.OpenStore();
   if (!store.ok()) return implied.ok() ? store.status() : implied.status();
-  if (const auto typed = invocation.arguments().Find("[JOB]")) return FoundJob{*store, *typed};
+  for (const char* name : {"JOB", "[JOB]"}) {
+    if (const auto typed = invocation.arguments().Find(name)) return FoundJob{*store, *typed};
+  }
   if (!implied.ok()) return implied.status();
   const core::Value* job = implied->Get("job");
   if (job != nullptr && job->origin == core::Origin::kVariable) return FoundJob{*store, job->text};
@@ -47,6 +50,15 @@ absl::StatusOr<FoundJob> FindJob(Invocation& invocation) {
                 [&](const std::string& id) { return !job || !launch::IsRunOf(job->text, id); });
   if (ours.size() == 1) return FoundJob{*store, ours[0]};
   return AskForAnId(ours.empty() ? *all : ours);
+}
+
+absl::StatusOr<int> ActOnNode(Invocation& invocation, decltype(&DrainNode) act) {
+  const absl::StatusOr<FoundJob> job = FindJob(invocation);
+  if (!job.ok()) return job.status();
+  const absl::Status done =
+      act(job->store, job->id, invocation.arguments().Text("NODE"), invocation.call());
+  if (done.ok()) return kExitDone;
+  return absl::IsFailedPrecondition(done) ? WithExitCode(done, kExitNo) : AbsenceIsNo(done);
 }
 
 absl::Status FollowJob(const FoundJob& job, const CallOptions& call, Duration outage_limit,

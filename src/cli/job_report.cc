@@ -1,41 +1,24 @@
 #include "cli/job_report.h"
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 
 namespace muster::cli {
 namespace {
 
-// RFC 3339, in UTC.
-std::string FormatTime(std::chrono::system_clock::time_point time) {
-  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%T", &parts);
-  const auto millis = std::chrono::floor<Duration>(time.time_since_epoch()).count() % 1000;
-  return absl::StrFormat("%s.%03dZ", text.data(), millis);
-}
-
-Json FailureJson(const WorkerFailure& failure) {
-  Json json = Json::Object();
-  json.Set("node", failure.node).Set("rank", failure.rank).Set("exit_code", failure.exit_code);
-  json.Set("signal", failure.signal).Set("generation", failure.generation);
-  json.Set("stderr_tail", failure.stderr_tail);
-  return json;
-}
+using rendezvous::FormatTime;
 
 std::string FailureText(const char* title, const WorkerFailure& failure) {
   std::string text = absl::StrCat("\n", title, ", in generation ", failure.generation, ": ",
                                   Readable(ToString(failure)), "\n");
-  for (const absl::string_view line :
-       absl::StrSplit(failure.stderr_tail, '\n', absl::SkipEmpty())) {
+  std::string said = failure.stderr_tail;
+  if (said.find(failure.detail) == std::string::npos) said += "\n" + failure.detail;
+  for (const absl::string_view line : absl::StrSplit(said, '\n', absl::SkipEmpty())) {
     absl::StrAppend(&text, "  | ", Readable({line.data(), line.size()}), "\n");
   }
   return text;
@@ -50,34 +33,35 @@ std::string Nodes(const JobStatus& status) {
                       status.max_peers);
 }
 
-}  // namespace
-
-Json StatusJson(const JobStatus& status) {
-  Json peers = Json::Array();
-  for (const PeerStatus& peer : status.peers) {
-    Json item = Json::Object();
-    item.Set("name", peer.name).Set("rank", peer.rank);
-    item.Set("alive", peer.alive).Set("finished", peer.finished);
-    peers.Append(item);
-  }
-  Json events = Json::Array();
-  for (const JobEvent& event : status.events) {
-    Json item = Json::Object();
-    item.Set("time", FormatTime(event.time)).Set("generation", event.generation);
-    item.Set("kind", event.kind).Set("peer", event.peer).Set("message", event.message);
-    events.Append(item);
-  }
-  Json json = Json::Object();
-  json.Set("job", status.job).Set("state", ToString(status.state));
-  json.Set("generation", status.generation).Set("restarts", status.restarts);
-  json.Set("peers", peers).Set("waiting", status.waiting);
-  json.Set("events", events).Set("message", status.message);
-  json.Set("max_restarts", status.max_restarts);
-  json.Set("min_nodes", status.min_peers).Set("max_nodes", status.max_peers);
-  if (status.first_failure) json.Set("first_failure", FailureJson(*status.first_failure));
-  if (status.last_failure) json.Set("last_failure", FailureJson(*status.last_failure));
-  return json;
+std::string Rounded(Duration span) {
+  return core::FormatDuration(
+      span < std::chrono::minutes(1) ? span : std::chrono::round<std::chrono::seconds>(span));
 }
+
+std::string HealthText(const JobStatus& status) {
+  std::string text;
+  if (const auto& cause = status.cause) {
+    absl::StrAppend(&text, "\nWhat ended generation ", cause->generation, " (",
+                    std::string(ToString(cause->kind)), "): ", Readable(cause->message), "\n");
+  }
+  if (!status.activity.empty()) text += '\n';
+  for (const WorkerActivity& one : status.activity) {
+    absl::StrAppend(&text, "Since ", FormatTime(one.since), ", ", Readable(ToString(one)), "\n");
+  }
+  const TimeAccount& time = status.time;
+  if (time.running == Duration()) return text;
+  absl::StrAppendFormat(&text, "\nWorkers ran for %s, which is %.1f%% of the time.\n",
+                        Rounded(time.running), 100 * time.uptime_share());
+  std::vector<Row> lost = {{"TIME LOST", "TO"}, {Rounded(time.forming), "forming"}};
+  if (time.paused > Duration()) lost.push_back({Rounded(time.paused), "pauses"});
+  for (const auto& [kind, span] : time.lost_by_cause)
+    lost.push_back({Rounded(span), "cause " + Printable(kind)});
+  for (const auto& [node, span] : time.lost_by_node)
+    lost.push_back({Rounded(span), "of that, node " + Printable(node)});
+  return time.lost() > Duration() ? text + '\n' + FormatTable(lost) : text;
+}
+
+}  // namespace
 
 Row SummaryHeading() {
   return {"JOB", "STATE", "GENERATION", "NODES", "WAITING", "RESTARTS", "MESSAGE"};
@@ -105,6 +89,9 @@ std::string StatusText(const JobStatus& status) {
     nodes.push_back({absl::StrCat(peer.rank), Printable(peer.name), state});
   }
   for (const std::string& name : waiting) nodes.push_back({"-", Printable(name), "waiting"});
+  for (const std::string& name : status.quarantined)
+    nodes.push_back({"-", Printable(name), "quarantined"});
+  for (const std::string& name : status.drained) nodes.push_back({"-", Printable(name), "drained"});
   if (nodes.size() > 1) text += "\n" + FormatTable(nodes);
 
   std::vector<Row> events = {{"TIME", "GENERATION", "EVENT", "DETAIL"}};
@@ -113,6 +100,7 @@ std::string StatusText(const JobStatus& status) {
                       Readable(event.message)});
   }
   if (events.size() > 1) text += "\n" + FormatTable(events);
+  text += HealthText(status);
 
   const std::optional<WorkerFailure>& first = status.first_failure;
   const std::optional<WorkerFailure>& last = status.last_failure;

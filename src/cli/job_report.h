@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "cli/json.h"
 #include "cli/output.h"
-#include "muster/job.h"
+#include "rendezvous/job_json.h"
 
 namespace muster::cli {
 
-Json StatusJson(const JobStatus& status);
+using rendezvous::StatusJson;
+
 std::string StatusText(const JobStatus& status);
 
 // For a table of jobs.

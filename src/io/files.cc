@@ -80,6 +80,13 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags) {
   return Duplicate(file.get());
 }
 
+std::string ReadStart(const std::string& path, std::size_t max_bytes) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string text(file ? max_bytes : 0, '\0');
+  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
+  return text;
+}
+
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes) {
   const absl::StatusOr<Fd> file = OpenFile(path, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();

@@ -26,6 +26,9 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags);
 
 absl::Status MakeFolders(const std::string& path);
 
+// The first `max_bytes` of a regular file, as they are. Nothing if it cannot be read.
+std::string ReadStart(const std::string& path, std::size_t max_bytes);
+
 // AlreadyExists rather than overwrite a file.
 absl::Status WriteNewFile(const std::string& path, std::string_view bytes);
 

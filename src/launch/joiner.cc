@@ -9,11 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "io/loop.h"
-#include "launch/namesake.h"
+#include "launch/dead_launcher.h"
 #include "launch/network.h"
+#include "launch/report.h"
 #include "muster/errors.h"
 
 namespace muster::launch {
@@ -63,7 +65,8 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
   return Master::Create(store_, std::move(node));
 }
 
-absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
+absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit,
+                                    const std::stop_token& stop,
                                     const std::function<void()>& on_spare) {
   stop_ = stop;
   const CallOptions brief{.timeout = std::min(options_.join_timeout, kBriefCall), .stop = stop_};
@@ -73,8 +76,13 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
   if (!ports.ok()) return ports.status();
   card_.ports = ports->numbers;
   card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  const absl::StatusOr<Round> round = Sync(master, /*await_namesake=*/!gone, on_spare);
+  const absl::StatusOr<Round> round = Sync(master, unfit, /*await_namesake=*/!gone, on_spare);
   if (!round.ok()) return round.status();
+  // One node reads them for all, since they grow with the job.
+  if (round->rank == 0 && round->cause && round->cause->kind == RestartCause::Kind::kHang) {
+    const auto stacks = GetStacks(store_, options_.node.job, *round->cause, brief);
+    if (stacks.ok() && !stacks->empty()) core::Log(LogLevel::kInfo, StacksText(*stacks));
+  }
 
   absl::StatusOr<Roster> roster = ReadRoster(*round);
   absl::Status usable = roster.status();
@@ -92,7 +100,7 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::stop_token& stop,
   return roster;
 }
 
-absl::StatusOr<Round> Joiner::Sync(Master& master, bool await_namesake,
+absl::StatusOr<Round> Joiner::Sync(Master& master, const std::string& unfit, bool await_namesake,
                                    const std::function<void()>& on_spare) {
   // on_progress runs only within SyncPeers, so what it writes needs no lock.
   bool was_spare = false;
@@ -107,7 +115,8 @@ absl::StatusOr<Round> Joiner::Sync(Master& master, bool await_namesake,
                                if (options_.on_progress) options_.on_progress(progress);
                              },
                          .call = {.timeout = options_.join_timeout, .stop = stop_},
-                         .await_namesake = await_namesake};
+                         .await_namesake = await_namesake,
+                         .unfit = unfit};
   absl::StatusOr<Round> round;
   std::optional<core::TimePoint> spare_at;  // When it last knew that the job ran without it.
   while (true) {

@@ -25,13 +25,14 @@ class Joiner {
 
   // Settles the node's address, which may take a name server's time.
   absl::StatusOr<Master> CreateMaster(const std::stop_token& stop);
-  // For the guards to hold. See BindLauncherId.
+  // The guards hold the socket. See BindLauncherId.
+  const std::string& id() const { return card_.id; }
   int id_socket() const { return id_socket_.get(); }
 
   // Fails as SyncPeers does, after join_timeout in which the node was no spare. A spare waits out a
   // store that is away for up to outage_limit. A roster with an address that is of no use is
   // InvalidArgument, and fails the job.
-  absl::StatusOr<Roster> Join(Master& master, const std::stop_token& stop,
+  absl::StatusOr<Roster> Join(Master& master, const std::string& unfit, const std::stop_token& stop,
                               const std::function<void()>& on_spare);
 
   // After Join has timed out: whether all whom it waited for had finished their part of the last
@@ -40,7 +41,7 @@ class Joiner {
 
  private:
   absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const;
-  absl::StatusOr<Round> Sync(Master& master, bool await_namesake,
+  absl::StatusOr<Round> Sync(Master& master, const std::string& unfit, bool await_namesake,
                              const std::function<void()>& on_spare);
 
   const Store store_;

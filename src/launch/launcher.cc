@@ -10,8 +10,11 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "io/files.h"
+#include "launch/event_hook.h"
+#include "launch/standby.h"
 #include "launch/supervisor_driver.h"
 #include "muster/errors.h"
+#include "process/on_death.h"
 
 namespace muster {
 namespace {
@@ -23,7 +26,9 @@ absl::Status CheckOptions(const LaunchOptions& options) {
   if (options.workers < 1 || options.workers > launch::kMaxWorkers) {
     return absl::InvalidArgumentError("a node has from 1 to 1,024 workers");
   }
-  if (std::min({options.join_timeout, options.finish_timeout, options.outage_limit}).count() < 0) {
+  if (std::min({options.join_timeout, options.finish_timeout, options.outage_limit,
+                options.hang_timeout, options.busy_timeout, options.preemption_grace})
+          .count() < 0) {
     return absl::InvalidArgumentError("a timeout is negative");
   }
   const std::string& host = options.node.address;
@@ -38,10 +43,29 @@ absl::Status CheckOptions(const LaunchOptions& options) {
   const absl::StatusOr<Container> container = Container::Create(
       {.argv = options.argv, .env = options.env, .grace_period = options.grace_period});
   if (!container.ok()) return container.status();
-  return process::FindProgram(launch::WorkerProgram(options, 0, options.env)).status();
+  const auto file = process::FindProgram(launch::WorkerProgram(options, 0, options.env));
+  return file.ok() ? launch::CheckPreload(options) : file.status();
+}
+
+process::Program ReleaseProgram(const LaunchOptions& options, const std::string& node,
+                                const std::string& launcher_id) {
+  process::Program program{.argv = options.release_command, .env = options.release_env};
+  program.argv.insert(program.argv.end(), {options.node.job, node, launcher_id});
+  program.env.merge(CurrentEnvironment());
+  return program;
 }
 
 }  // namespace
+
+std::string_view ToString(LaunchEvent::Kind kind) {
+  constexpr std::string_view kNames[] = {
+      "joined",  "worker-started", "worker-ended", "paused",
+      "resumed", "restart",        "job-ended",    "job-ended-without-node",
+      "cause",   "holds-up-job",   "notice",       "grace-over",
+      "unfit"};
+  static_assert(std::size(kNames) == static_cast<std::size_t>(LaunchEvent::Kind::kUnfit) + 1);
+  return kNames[static_cast<std::size_t>(kind)];
+}
 
 class Launcher::Impl {
  public:
@@ -59,13 +83,22 @@ class Launcher::Impl {
     launch::Joiner joiner(store_, options_);
     absl::StatusOr<Master> master = joiner.CreateMaster(stop_.get_token());
     if (!master.ok()) return master.status();
+    process::OnDeath release;
+    if (!options_.release_command.empty()) {
+      absl::Status armed = release.Arm(ReleaseProgram(options_, master->name(), joiner.id()));
+      if (!armed.ok()) return armed;
+    }
+    launch::EventHook hook(store_, options_);
+    hook.Start(stop_.get_token());
 
     absl::StatusOr<LaunchResult> result =
         Supervise(launch::SupervisorDriver(options_, *master, joiner, *output, *wakeup));
     if (!IsUnreachable(result.status())) {
       master->Leave({.timeout = launch::kBriefCall}).IgnoreError();
+      hook.Finish(kill_.get_token());
     }
-    if (result.ok() && result->exit_code != 0) output->WriteFailure(master->name(), result->report);
+    if (result.ok() && result->exit_code != 0)
+      output->WriteReport("failure", master->name(), result->report);
 
     const absl::Status lost = output->Finish(stop_.get_token());
     const bool cut_short = absl::IsCancelled(result.status()) && !stop_.stop_requested();
@@ -75,7 +108,7 @@ class Launcher::Impl {
   }
 
   void Stop(int signal) {
-    stop_signal_ = signal;
+    if (signal > 0 && signal < NSIG) notice_ = signal;
     stop_.request_stop();
   }
 
@@ -91,8 +124,10 @@ class Launcher::Impl {
 
  private:
   absl::StatusOr<LaunchResult> Supervise(launch::SupervisorDriver&& driver) {
-    const std::stop_callback on_kill(kill_.get_token(), [&] { driver.Shutdown(SIGKILL); });
-    const std::stop_callback on_stop(stop_.get_token(), [&] { driver.Shutdown(stop_signal_); });
+    const std::stop_callback on_kill(kill_.get_token(), [&] { driver.Shutdown({.kill = true}); });
+    const std::stop_callback on_stop(stop_.get_token(), [&] {
+      driver.Shutdown({.kill = notice_ == SIGKILL, .notice = notice_});
+    });
     Attach(&driver);
     absl::StatusOr<LaunchResult> result = driver.Run();
     Attach(nullptr);
@@ -107,7 +142,7 @@ class Launcher::Impl {
   const Store store_;
   const LaunchOptions options_;
   std::atomic<bool> has_run_ = false;
-  std::atomic<int> stop_signal_ = SIGTERM;
+  std::atomic<int> notice_ = 0;
   std::stop_source stop_, kill_;
   std::mutex mutex_;
   launch::SupervisorDriver* driver_ = nullptr;

@@ -1,5 +1,6 @@
 #include "launch/report.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -15,11 +16,14 @@ std::string OneLine(const std::string& text) {
 }
 
 std::string Describe(const char* title, const WorkerFailure& failure) {
-  std::string text = absl::StrCat("\n", title, ": rank ", failure.rank, " on node ",
-                                  core::Quote(failure.node), ", generation ", failure.generation,
-                                  ", ", ToString(ExitStatus{failure.exit_code, failure.signal}));
-  for (const auto line :
-       absl::StrSplit(failure.stderr_tail, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
+  const bool exited = failure.kind == WorkerFailure::Kind::kExit;
+  std::string text =
+      absl::StrCat("\n", title, ": rank ", failure.rank, " on node ", core::Quote(failure.node),
+                   ", generation ", failure.generation, ", ",
+                   exited ? ToString(ExitStatus{failure.exit_code, failure.signal}) : "a hang");
+  std::string said = failure.stderr_tail;
+  if (!absl::StrContains(said, failure.detail)) said += "\n" + failure.detail;
+  for (const auto line : absl::StrSplit(said, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
     absl::StrAppend(&text, "\n  | ", core::Harmless(core::ToStd(line)));
   }
   return text;
@@ -48,6 +52,15 @@ absl::StatusOr<LaunchResult> AfterFailingToFormAgain(JobStatus status, const Joi
 
 }  // namespace
 
+std::string StacksText(const std::vector<StackGroup>& stacks) {
+  constexpr std::size_t kShown = 8;
+  std::string text = "where the workers stood, the odd one first:";
+  for (std::size_t i = 0; i < std::min(stacks.size(), kShown); ++i)
+    text += "\n" + ToString(stacks[i]);
+  if (stacks.size() > kShown) absl::StrAppend(&text, "\nand ", stacks.size() - kShown, " more");
+  return text;
+}
+
 LaunchResult ResultOf(const JobStatus& status) {
   if (status.state == JobState::kCompleted) return {};
   LaunchResult result{.exit_code = 1,
@@ -56,10 +69,12 @@ LaunchResult ResultOf(const JobStatus& status) {
                                              " failed: ", OneLine(status.message))};
   if (!result.failure) return result;
   const WorkerFailure& first = *result.failure;
-  const int code = first.signal != 0 ? 128 + first.signal : first.exit_code;
   const WorkerFailure last = status.last_failure.value_or(first);
-  // With restarts left, or no failure in the last round, it was not a worker that ended the job.
-  const bool spent = status.restarts >= status.max_restarts && last.generation == status.generation;
+  const int code = first.signal != 0 ? 128 + first.signal : first.exit_code;
+  // It was not a worker that ended the job, unless the job's end tells of its last failure.
+  const bool spent =
+      last.generation == status.generation &&
+      (status.restarts >= status.max_restarts || status.message.starts_with(ToString(last)));
   if (spent && code > 0 && code < 256) result.exit_code = code;
   result.report += Describe("first failure", first);
   if (last.exit_code != first.exit_code || last.rank != first.rank ||

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -62,7 +63,7 @@ absl::Status AddEndpointList(const Roster& roster, const std::string& folder, En
 Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) {
   const Round& round = roster.round;
   const NodeCard& first = roster.nodes[0];
-  const std::string world = to_string(roster.world_size), local = to_string(options.workers);
+  const std::string world = to_string(roster.world_size);
   // Not if the master has that port, and does not serve these workers there.
   const bool as_typed = roster.agent_store || !MasterHasWorkersPort(options);
   Environment env = {
@@ -70,30 +71,20 @@ Environment NodeEnvironment(const LaunchOptions& options, const Roster& roster) 
       {"GROUP_RANK", to_string(round.rank)},
       {"GROUP_WORLD_SIZE", to_string(round.size)},
       {"WORLD_SIZE", world},
-      {"LOCAL_WORLD_SIZE", local},
-      {"ROLE_NAME", options.role},
       {"ROLE_WORLD_SIZE", world},
       {"MASTER_ADDR", as_typed && !options.master_addr.empty() ? options.master_addr : first.host},
       {"MASTER_PORT",
        to_string(as_typed && options.master_port != 0 ? options.master_port : first.ports[0])},
       {"TORCHELASTIC_RESTART_COUNT", to_string(round.restarts)},
-      {"TORCHELASTIC_MAX_RESTARTS", to_string(options.node.max_restarts)},
-      {"TORCHELASTIC_RUN_ID", options.run_id.empty() ? options.node.job : options.run_id},
-      {"TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT"},
       {"TORCHELASTIC_USE_AGENT_STORE", roster.agent_store ? "True" : "False"},
       {"PADDLE_MASTER", Endpoint(first, 0)},
       {"PADDLE_NNODES", to_string(round.size)},
       {"PADDLE_GLOBAL_SIZE", world},
       {"PADDLE_TRAINERS_NUM", world},
-      {"PADDLE_LOCAL_SIZE", local},
   };
-  env.insert(options.env.begin(), options.env.end());
-  const auto unless_set = [&](const char* name, const std::string& value) {
-    if (std::getenv(name) == nullptr) env.emplace(name, value);
-  };
-  unless_set("POD_NAME", round.peers[round.rank].name);
-  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (options.workers > 1) unless_set("OMP_NUM_THREADS", "1");
+  if (std::getenv("POD_NAME") == nullptr && !options.env.contains("POD_NAME")) {
+    env["POD_NAME"] = round.peers[round.rank].name;
+  }
   return env;
 }
 
@@ -171,6 +162,41 @@ bool MasterHasWorkersPort(const LaunchOptions& options) {
          url->master.port == options.master_port;
 }
 
+Environment FixedEnvironment(const LaunchOptions& options, int local_rank) {
+  Environment env = {
+      {"ROLE_NAME", options.role},
+      {"LOCAL_WORLD_SIZE", to_string(options.workers)},
+      {"PADDLE_LOCAL_SIZE", to_string(options.workers)},
+      {"TORCHELASTIC_MAX_RESTARTS", to_string(options.node.max_restarts)},
+      {"TORCHELASTIC_RUN_ID", options.run_id.empty() ? options.node.job : options.run_id},
+      {"TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT"},
+      {"FLAGS_selected_" + options.device_kind, DevicesOf(options, local_rank)},
+  };
+  for (const char* name : {"LOCAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"}) {
+    env[name] = to_string(local_rank);
+  }
+  env.insert(options.env.begin(), options.env.end());
+  const auto unless_set = [&](const char* name, const char* value) {
+    if (std::getenv(name) == nullptr) env.emplace(name, value);
+  };
+  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (options.workers > 1) unless_set("OMP_NUM_THREADS", "1");
+  return env;
+}
+
+std::string RankMap(const Roster& roster) {
+  core::Json nodes = core::Json::Array();
+  int first_rank = 0;
+  for (const Peer& peer : roster.round.peers) {
+    const NodeCard& card = roster.nodes[peer.rank];
+    core::Json node = core::Json::Object();
+    node.Set("node", peer.name).Set("node_rank", peer.rank).Set("host", card.host);
+    nodes.Append(node.Set("first_rank", first_rank).Set("workers", card.workers()));
+    first_rank += card.workers();
+  }
+  return nodes.Line();
+}
+
 absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions& options,
                                                             const Roster& roster,
                                                             const std::string& folder) {
@@ -185,11 +211,8 @@ absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions&
     for (const char* name : {"RANK", "ROLE_RANK", "PADDLE_GLOBAL_RANK", "PADDLE_TRAINER_ID"}) {
       env[name] = rank;
     }
-    for (const char* name : {"LOCAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"}) {
-      env[name] = to_string(local_rank);
-    }
     env["PADDLE_CURRENT_ENDPOINT"] = Endpoint(roster.nodes[roster.round.rank], local_rank + 1);
-    env["FLAGS_selected_" + options.device_kind] = DevicesOf(options, local_rank);
+    env.merge(FixedEnvironment(options, local_rank));
     if (!folder.empty()) env["TORCHELASTIC_ERROR_FILE"] = folder + "/rank-" + rank + ".error.json";
   }
   return all;

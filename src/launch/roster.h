@@ -42,6 +42,12 @@ absl::StatusOr<Roster> ReadRoster(Round round);
 // Whether the port that the workers are to be told is that of the embedded master.
 bool MasterHasWorkersPort(const LaunchOptions& options);
 
+// Those of a worker's variables that are the same in every generation.
+Environment FixedEnvironment(const LaunchOptions& options, int local_rank);
+
+// A line of JSON that says which ranks each host has.
+std::string RankMap(const Roster& roster);
+
 // Each of this node's workers' variables. `folder` is for files that they are told of.
 absl::StatusOr<std::vector<Environment>> WorkerEnvironments(const LaunchOptions& options,
                                                             const Roster& roster,

@@ -37,7 +37,7 @@ absl::StatusOr<core::Fd> SharedStdin::Reopen() const {
   return file;
 }
 
-absl::StatusOr<core::Fd> SharedStdin::Open() {
+absl::StatusOr<core::Fd> SharedStdin::Open(const void* group, int local_rank) {
   // Workers are not in the terminal's foreground, so reading it would suspend them.
   if (isatty(STDIN_FILENO) != 0) return core::OpenFile("/dev/null", O_RDONLY);
   if (type_ == S_IFREG) {
@@ -56,7 +56,7 @@ absl::StatusOr<core::Fd> SharedStdin::Open() {
   if (!pipe.ok()) return pipe.status();
   fcntl(pipe->write.get(), F_SETPIPE_SZ, kChunkBytes);
   fcntl(pipe->write.get(), F_SETFL, O_NONBLOCK);
-  readers_.push_back({*std::move(pipe), static_cast<int>(readers_.size())});
+  readers_.push_back({*std::move(pipe), group, local_rank});
   return core::Duplicate(readers_.back().pipe.read.get());
 }
 
@@ -75,7 +75,7 @@ void SharedStdin::AddTo(core::PollSet& set) {
 void SharedStdin::Feed(Reader& reader) {
   TakeUpTo(reader.sent);
   if (reader.sent < known_ - kKeptBytes) {
-    failed_reader_ = reader.index;
+    failed_reader_ = reader.local_rank;
     status_ = TooLong();
     return;
   }
@@ -123,13 +123,13 @@ void SharedStdin::TakeUpTo(std::int64_t offset) {
   taken_ = offset;
 }
 
-void SharedStdin::CloseAll() {
+void SharedStdin::Close(const void* group) {
   for (const Reader& reader : readers_) {
     int unread = 0;
     ioctl(reader.pipe.read.get(), FIONREAD, &unread);
     TakeUpTo(reader.sent - unread);
   }
-  readers_.clear();
+  readers_.remove_if([&](const Reader& reader) { return reader.group == group; });
   failed_reader_ = 0;
   status_ = absl::OkStatus();
 }

@@ -26,20 +26,21 @@ class SharedStdin {
 
   SharedStdin();
 
-  // What a new worker is to read. None: it inherits stdin.
-  absl::StatusOr<core::Fd> Open();
+  // What a new worker of `group` is to read. None: it inherits stdin.
+  absl::StatusOr<core::Fd> Open(const void* group, int local_rank);
   void AddTo(core::PollSet& set);
   // Not OK once a worker needs input that is no longer kept, or that could not be read. Its pipe
   // then stays open, so that it cannot take what it got for all there is.
   const absl::Status& status() const { return status_; }
-  int failed_reader() const { return failed_reader_; }  // Counted from 0, in the order opened.
-  // For when the generation's workers are gone.
-  void CloseAll();
+  int failed_reader() const { return failed_reader_; }  // Its local rank.
+  // For when the group's workers are gone.
+  void Close(const void* group);
 
  private:
   struct Reader {
     core::Pipe pipe{};  // With its read end, so that writing raises no SIGPIPE.
-    int index = 0;
+    const void* group = nullptr;
+    int local_rank = 0;
     std::int64_t sent = 0;
     bool starved = false;  // It has read all that is known.
   };

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "launch/watch/peer_errors.h"
 #include "muster/errors.h"
 
 namespace muster::launch {
@@ -19,7 +20,10 @@ using Reason = Change::Reason;
 constexpr Duration kShortestLife{100};
 // A failure is recorded before the other workers are stopped, or their peers' might come first.
 constexpr Duration kReportFirst{2'000};
-constexpr Duration kQuickExit{300};      // If workers take longer, peers hear of a shutdown early.
+// A worker that broke because a peer did leaves that peer this long to report first.
+constexpr Duration kCauseFirst{3'000};
+// No scheduler will kill the workers of a node that only heard of another's notice.
+constexpr Duration kPeerNoticeGrace{300'000};
 constexpr Duration kStuckLimit{60'000};  // For a process that a driver will not let go.
 constexpr Duration kHurriedLimit{2'000};
 
@@ -62,10 +66,30 @@ void Supervisor::On(const event::Start& /*start*/) { Join(); }
 
 void Supervisor::On(const event::Shutdown& shutdown) {
   if (!HasWorkers()) return Exit(core::StoppedError());
-  if (!std::exchange(shutting_down_, true)) generation_.announce_at = now_ + kQuickExit;
-  if (!shutdown.kill) return StopWorkers(now_);
-  KillWorkers();
-  generation_.give_up_at = std::min(generation_.give_up_at, now_ + kHurriedLimit);
+  shutting_down_ = true;
+  if (shutdown.kill) {
+    KillWorkers();
+    generation_.give_up_at = std::min(generation_.give_up_at, now_ + kHurriedLimit);
+    return;
+  }
+  generation_.giving_notice = true;
+  TakeNotice(shutdown.notice != 0 ? shutdown.notice : SIGTERM,
+             shutdown.notice == SIGTERM ? std::optional(options_->preemption_grace) : std::nullopt);
+}
+
+void Supervisor::On(const event::NoticeGiven& /*given*/) {
+  generation_.giving_notice = false;
+  if (shutting_down_ && !HasWorkers()) Exit(core::StoppedError());
+}
+
+void Supervisor::On(const event::NodeChecked& checked) {
+  needs_check_ = false;
+  unfit_ = core::MessageOf(checked.status);
+  if (unfit_.empty()) return Join();
+  const absl::Status why = core::WithContext(checked.status, "this node takes no rank");
+  if (std::max(options_->node.min_peers, options_->node.max_peers) == 1) return Exit(why);
+  Tell({.kind = Kind::kUnfit, .message = core::MessageOf(why)});
+  Join();
 }
 
 void Supervisor::On(const event::Spare& /*spare*/) {
@@ -74,7 +98,15 @@ void Supervisor::On(const event::Spare& /*spare*/) {
 
 void Supervisor::On(const event::Joined& joined) {
   state_ = State::kStarting;
-  generation_ = {.number = joined.generation};
+  if (const auto& cause = joined.cause) {
+    Tell({.kind = Kind::kCause,
+          .rank = cause->rank,
+          .message = absl::StrCat("the cause of the restart (", core::ToAbsl(ToString(cause->kind)),
+                                  "): ", cause->message)});
+  }
+  generation_ = {.number = joined.generation,
+                 .nodes = joined.nodes,
+                 .hangs = {options_->hang_timeout, options_->busy_timeout}};
   doubt_since_.reset();
   std::string message =
       absl::StrCat("generation ", joined.generation, ": node ", joined.node_rank, " of ",
@@ -103,12 +135,32 @@ void Supervisor::On(const event::LeaseRenewed& renewed) {
 void Supervisor::On(const event::RoundEnded& ended) {
   const absl::StatusOr<Change>& change = ended.change;
   if (state_ == State::kFinishing && !change.ok()) return Exit(ResultUnknown(change.status()));
-  if (!HasWorkers() && state_ != State::kStarting && state_ != State::kFinishing) return;
+  if (state_ < State::kStarting || state_ > State::kFinishing) return;
   generation_.end = change;
-  const bool untold = state_ != State::kStopping && state_ != State::kKilling;
+  needs_check_ |= change.ok() && change->reason == Reason::kLeaseLost;
+  const bool untold =
+      state_ != State::kStopping && state_ != State::kKilling && state_ != State::kReporting;
   if (untold && change.ok() && change->reason != Reason::kJobEnded) TellRestart(change->message);
-  if (!HasWorkers()) return EndGeneration();
-  PlaceIsLost(change) ? KillWorkers() : StopWorkers(now_);
+  const bool failed = change.ok() && change->reason == Reason::kWorkerFailed;
+  if (generation_.report_at && failed) Report();
+  generation_.report_at.reset();
+  if (!HasWorkers()) {
+    if (!generation_.reporting && !shutting_down_) EndGeneration();
+    return;
+  }
+  if (PlaceIsLost(change)) return KillWorkers();
+  if (change->signal != 0 && !shutting_down_) {
+    const Duration grace = options_->preemption_grace;
+    return TakeNotice(change->signal,
+                      change->signal != SIGTERM
+                          ? std::nullopt
+                          : std::optional(grace != kForever ? grace : kPeerNoticeGrace));
+  }
+  if (failed && Unprompted() && state_ != State::kPaused && !shutting_down_) {
+    if (auto suspect = generation_.hangs.Suspect(now_)) Fail(*std::move(suspect));
+    TakeStacks();
+  }
+  StopWorkers(now_);
 }
 
 void Supervisor::On(const event::RoundChecked& checked) {
@@ -120,13 +172,15 @@ void Supervisor::On(const event::RoundChecked& checked) {
   }
   if (!checked.status.ok() || now_ >= safe_until_) return;  // The next renewal tries again.
   state_ = State::kRunning;
-  doubt_since_.reset();
+  generation_.hangs.StartAfresh(now_);
   actions_.emplace_back(action::ResumeWorkers{});
+  actions_.emplace_back(action::RecordPause{core::Elapsed(doubt_since_.value_or(now_), now_)});
+  doubt_since_.reset();
   Tell({.kind = Kind::kResumed, .message = "this node still has its place, so its workers go on"});
 }
 
 void Supervisor::On(const event::FailureReported& reported) {
-  generation_.reporting = false;
+  if (!std::exchange(generation_.reporting, false)) return;
   if (!SaysRoundIsOver(reported.status)) generation_.report_error = reported.status;
   HasWorkers() ? StopWorkers(now_) : EndGeneration();
 }
@@ -146,27 +200,34 @@ void Supervisor::On(const event::WorkerEnded& ended) {
         .rank = ended.rank,
         .exit = ended.exit,
         .message = absl::StrCat("rank ", ended.rank, " ended with ", how)});
-  if (!Working()) return;  // It was told to stop, so how it ended means nothing.
+  if (!Unprompted() || shutting_down_ || generation_.notice_grace) return;
   if (ended.exit.ok()) {
     ++generation_.succeeded;
     return;
   }
-  Tell({.kind = Kind::kRestart,
-        .rank = ended.rank,
-        .exit = ended.exit,
-        .message = absl::StrCat("rank ", ended.rank, " failed with ", how)});
-  generation_.reporting = true;
-  actions_.emplace_back(action::ReportFailure{{.rank = ended.rank,
-                                               .exit_code = ended.exit.code,
-                                               .signal = ended.exit.signal,
-                                               .stderr_tail = ended.stderr_tail}});
-  StopWorkers(now_ + kReportFirst);
+  const std::vector<int>& fatal = options_->fatal_exit_codes;
+  const bool is_fatal = std::find(fatal.begin(), fatal.end(), ended.exit.code) != fatal.end();
+  Fail({.rank = ended.rank,
+        .exit_code = ended.exit.code,
+        .signal = ended.exit.signal,
+        .stderr_tail = ended.stderr_tail,
+        .secondary = IsCausedByPeer(ended.exit, ended.stderr_tail),
+        .fatal = is_fatal,
+        .detail = ended.error_file});
+}
+
+void Supervisor::On(const event::WorkersObserved& observed) {
+  if (state_ != State::kRunning && !(state_ == State::kStopping && generation_.report_at)) return;
+  generation_.hangs.Observe(observed.observations, now_);
+  SetActivity(generation_.hangs.Activity(now_));
+  if (auto verdict = generation_.hangs.Verdict(now_)) Fail(*std::move(verdict));
 }
 
 void Supervisor::On(const event::WorkersPaused& /*paused*/) {
   if (state_ != State::kRunning) return;
   state_ = State::kPaused;
   doubt_since_ = now_;
+  SetActivity({});
   Tell({.kind = Kind::kPaused,
         .message = "this node's lease could not be refreshed in time, so its workers are paused"});
 }
@@ -178,9 +239,11 @@ void Supervisor::On(const event::WorkersTooLate& /*late*/) {
 }
 
 void Supervisor::On(const event::WorkersGone& /*gone*/) {
-  if (shutting_down_) return Exit(core::StoppedError());
-  if (generation_.reporting) {
+  if (shutting_down_ && !generation_.giving_notice) return Exit(core::StoppedError());
+  if (generation_.report_at && generation_.nodes == 1) Report();
+  if (shutting_down_ || generation_.reporting || generation_.report_at) {
     state_ = State::kReporting;
+    generation_.give_up_at = shutting_down_ ? now_ + kHurriedLimit : TimePoint::max();
   } else if (Working() && generation_.succeeded == options_->workers) {
     state_ = State::kFinishing;
     doubt_since_.reset();
@@ -193,11 +256,8 @@ void Supervisor::On(const event::WorkersGone& /*gone*/) {
 void Supervisor::KeepTime() {
   constexpr const char* kOutage = "the store has been out of reach for longer than --outage-limit";
   Generation& present = generation_;
-  if (HasWorkers() && present.announce_at && Due(*present.announce_at)) {
-    // The peers hear of it now, but nobody gets this node's rank while its workers still run.
-    present.announce_at.reset();
-    if (!present.end && !present.reporting) actions_.emplace_back(action::AnnounceShutdown{});
-  }
+  const Duration grace = present.notice_grace.value_or(options_->grace_period);
+  if (present.report_at && Due(*present.report_at)) Report();
   switch (state_) {
     case State::kStarting:
       if (now_ < safe_until_ || options_->run_in_doubt) {
@@ -219,10 +279,18 @@ void Supervisor::KeepTime() {
     case State::kStopping:
       if (present.stop_at && Due(*present.stop_at)) {
         present.stop_at.reset();
-        present.give_up_at = Later(now_, options_->grace_period);
-        actions_.emplace_back(action::StopWorkers{});
+        present.give_up_at = Later(now_, grace);
+        actions_.emplace_back(action::StopWorkers{present.signal, grace});
       }
-      if (Due(present.give_up_at)) KillWorkers();
+      if (!Due(present.give_up_at)) return;
+      Tell({.kind = Kind::kGraceOver,
+            .message =
+                absl::StrCat("a worker has not stopped within ", core::FormatDuration(grace),
+                             ", and is killed; to allow longer, raise ",
+                             present.notice_grace ? "--preemption-grace" : "--grace-period")});
+      return KillWorkers();
+    case State::kReporting:
+      if (Due(present.give_up_at)) Exit(core::StoppedError());
       return;
     case State::kKilling:
       if (!Due(present.give_up_at)) return;
@@ -248,8 +316,13 @@ bool Supervisor::InDoubtFor(Duration limit) {
 }
 
 void Supervisor::Join() {
+  if (needs_check_ && !options_->node_check.empty()) {
+    state_ = State::kChecking;
+    actions_.emplace_back(action::CheckNode{});
+    return;
+  }
   state_ = State::kJoining;
-  actions_.emplace_back(action::Join{});
+  actions_.emplace_back(action::Join{unfit_});
 }
 
 void Supervisor::StartWorkers() {
@@ -276,6 +349,84 @@ void Supervisor::KillWorkers() {
   if (std::exchange(state_, State::kKilling) == State::kKilling) return;
   generation_.give_up_at = now_ + kStuckLimit;
   actions_.emplace_back(action::KillWorkers{});
+}
+
+// The peers hear of it now, but nobody gets this node's rank while its workers still run.
+void Supervisor::TakeNotice(int signal, std::optional<Duration> grace) {
+  Generation& present = generation_;
+  present.report_at.reset();
+  present.reporting = false;
+  actions_.emplace_back(action::GiveNotice{signal});
+  if (state_ != State::kRunning && state_ != State::kStopping) return StopWorkers(now_);
+  if (Unprompted()) present.signal = signal;
+  StopWorkers(now_);
+  if (!grace) return;
+  present.notice_grace = grace;
+  present.stop_at = present.stop_at.value_or(now_);
+  Tell({.kind = Kind::kNotice,
+        .message = "the workers get SIGTERM, and may save their work " +
+                   (*grace == kForever ? "until this launcher is killed or gets a second signal"
+                                       : "for " + core::FormatDuration(*grace))});
+}
+
+void Supervisor::Fail(WorkerFailure failure) {
+  Generation& present = generation_;
+  const auto weight = [](const WorkerFailure& one) {
+    return one.fatal ? 2 : one.secondary ? 0 : 1;
+  };
+  if (present.failure && weight(failure) <= weight(*present.failure)) return;
+  if (!present.end) {
+    const bool exited = failure.kind == WorkerFailure::Kind::kExit;
+    const ExitStatus exit{failure.exit_code, failure.signal};
+    Tell({.kind = Kind::kRestart,
+          .rank = failure.rank,
+          .exit = exit,
+          .message = absl::StrCat("rank ", failure.rank,
+                                  exited              ? " failed with " + ToString(exit)
+                                  : failure.secondary ? " is overdue"
+                                                      : " hangs",
+                                  failure.secondary ? ", for lack of a peer" : "")});
+  }
+  const bool held_back = weight(failure) == 0 && !present.end && state_ != State::kPaused;
+  needs_check_ |= !failure.secondary;
+  present.failure = std::move(failure);
+  present.failed_at = now_;
+  if (!held_back) return Report();
+  present.report_at = now_ + kCauseFirst;
+  StopWorkers(*present.report_at + kReportFirst);
+}
+
+void Supervisor::Report() {
+  generation_.report_at.reset();
+  generation_.reporting = true;
+  TakeStacks();
+  WorkerFailure failure = *generation_.failure;
+  failure.stalled += core::Elapsed(generation_.failed_at, now_);
+  actions_.emplace_back(action::ReportFailure{std::move(failure)});
+  if (HasWorkers()) StopWorkers(now_ + kReportFirst);
+}
+
+void Supervisor::TakeStacks() {
+  if (Unprompted() && state_ != State::kPaused && !std::exchange(generation_.has_stacks, true)) {
+    actions_.emplace_back(action::TakeStacks{});
+  }
+}
+
+void Supervisor::SetActivity(std::vector<LocalActivity> activity) {
+  using Doing = WorkerActivity::Kind;
+  const std::vector<LocalActivity>& before = generation_.activity;
+  if (activity == before) return;
+  for (const LocalActivity& one : activity) {
+    if (one.kind == Doing::kWaiting || one.kind == Doing::kOftenWaiting ||
+        std::find(before.begin(), before.end(), one) != before.end()) {
+      continue;
+    }
+    Tell({.kind = Kind::kHoldsUpJob,
+          .rank = one.rank,
+          .message = absl::StrCat("rank ", one.rank, " is ", core::ToAbsl(ToString(one.kind)),
+                                  one.kind == Doing::kStopped ? "" : ", and others wait for it")});
+  }
+  actions_.emplace_back(action::SetActivity{generation_.activity = std::move(activity)});
 }
 
 void Supervisor::EndGeneration() {

@@ -2,8 +2,8 @@
 // of the store.
 #pragma once
 
-#include <csignal>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <stop_token>
@@ -45,7 +45,7 @@ class SupervisorDriver {
   absl::StatusOr<LaunchResult> Run();
 
   // From any thread.
-  void Shutdown(int signal);  // What the workers get.
+  void Shutdown(event::Shutdown shutdown);
   void Signal(int signal);
 
  private:
@@ -57,11 +57,19 @@ class SupervisorDriver {
   void CallStore(StoreCall call);
   core::Task Telling(Supervisor::Event event);
   void OnJoined(Roster roster);
+  void Observe();
+  std::unique_ptr<WorkerGroup> NewGroup();
+  // The call first saves the stacks that were taken, if there are any.
+  StoreCall AfterStacks(StoreCall call);
 
   void Do(const action::Join& join);
   void Do(const action::CheckRound& check);
   void Do(const action::ReportFailure& report);
-  void Do(const action::AnnounceShutdown& announce);
+  void Do(const action::GiveNotice& notice);
+  void Do(const action::RecordPause& pause);
+  void Do(const action::SetActivity& set);
+  void Do(const action::CheckNode& check);
+  void Do(const action::TakeStacks& take);
   void Do(const action::Finish& finish);
   void Do(const action::ReadResult& read);
   void Do(const action::StartWorkers& start);
@@ -69,9 +77,7 @@ class SupervisorDriver {
   void Do(const action::ResumeWorkers& /*resume*/) {
     workers_->Send(process::Request::Kind::kResume);
   }
-  void Do(const action::StopWorkers& /*stop*/) {
-    workers_->Send(process::Request::Kind::kStop, stop_signal_);
-  }
+  void Do(const action::StopWorkers& stop);
   void Do(const action::KillWorkers& /*kill*/) { workers_->Send(process::Request::Kind::kKill); }
   void Do(const action::SetTimer& timer) { timer_ = timer.at; }
   void Do(const action::Exit& exit) { result_ = exit.result; }
@@ -92,12 +98,16 @@ class SupervisorDriver {
   process::DeadlineClock clock_;
   process::BootTime guard_deadline_{};
   SharedStdin input_;
-  std::optional<WorkerGroup> workers_;
-  int stop_signal_ = SIGTERM;
+  std::unique_ptr<WorkerGroup> workers_, standbys_;
+  std::vector<Environment> last_environments_;
+  TimePoint standbys_at_ = TimePoint::max();
+  TimePoint observe_at_ = TimePoint::max();
+  std::vector<StackGroup> stacks_;
+  std::chrono::system_clock::duration wall_offset_{};  // From the steady clock, for a generation.
   bool reader_gone_ = false;
 
   std::stop_source call_;  // Of the latest call to the store.
-  Subscription renewals_, round_end_;
+  Subscription renewals_, activity_, round_end_;
   // Master's calls block, and unpacking a roster is slow. Last, so that it is joined first.
   core::Worker store_thread_{"muster-store"};
 };

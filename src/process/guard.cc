@@ -145,7 +145,7 @@ class Guard {
   void SignalAll(int signal, WalkOrder order) const {
     const bool group_first = order == WalkOrder::kParentsFirst;
     if (group_ != 0 && group_first) kill(-group_, signal);
-    ForEachDescendant(order, [&](pid_t pid) {
+    ForEachDescendantOf(getpid(), order, [&](pid_t pid) {
       if (pid != worker_ && getpgid(pid) != group_) kill(pid, signal);
     });
     // Named apart, since it is known even where /proc lists nothing.
@@ -187,7 +187,7 @@ class Guard {
     if (worker_ == 0 && !succeeded_ && kill_at_ != kNever) return;
     SignalAll(signal, WalkOrder::kChildrenFirst);
     SignalAll(SIGCONT, WalkOrder::kChildrenFirst);  // A suspended process would not act on it.
-    kill_at_ = BootNow() + plan_.grace;
+    kill_at_ = BootNow() + stop_grace_;
   }
 
   void Kill() {
@@ -243,6 +243,10 @@ class Guard {
         return SignalAll(signal, WalkOrder::kChildrenFirst);
       case Request::Kind::kStop:
         return Stop(signal != 0 ? signal : SIGTERM);
+      case Request::Kind::kSetGrace:
+        stop_grace_ = std::chrono::milliseconds(request.value);
+        if (stopping_ && (worker_ != 0 || succeeded_)) kill_at_ = BootNow() + stop_grace_;
+        return;
       case Request::Kind::kKill:
         return Kill();
       case Request::Kind::kHoldGrace:
@@ -254,6 +258,7 @@ class Guard {
   const GuardPlan& plan_;
   int signals_ = -1, timer_ = -1;
   pid_t worker_ = 0, group_ = 0;  // Each is 0 once it is gone.
+  BootTime stop_grace_ = plan_.grace;
   BootTime deadline_, kill_at_ = kNever, sweep_at_ = kNever, sweep_gap_{};
   bool paused_ = false, stopping_ = false, killing_ = false;
   bool succeeded_ = false, grace_held_ = false, socket_closed_ = false;

@@ -27,6 +27,7 @@ struct Request {
     kSignalWorker,  // Signal `value`, to the worker's own process.
     kSignalAll,
     kStop,  // Signal `value` or TERM, then KILL after the grace period. What is paused is killed.
+    kSetGrace,  // That of kStop, in milliseconds. One that has begun counts anew.
     kKill,
     kHoldGrace,  // While `value` is 1 the helpers may be waiting for the owner to read.
   };

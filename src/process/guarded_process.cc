@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <csignal>
 #include <utility>
-#include <vector>
 
 #include "base/log.h"
 #include "base/worker.h"
@@ -17,16 +16,6 @@
 
 namespace muster::process {
 namespace {
-
-constexpr Duration kLongestGrace = std::chrono::days(36'500);  // More would overflow the clock.
-
-std::vector<char*> Pointers(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 ExitStatus FromWaitStatus(int status) {
   if (WIFEXITED(status)) return {.code = WEXITSTATUS(status)};
@@ -65,9 +54,7 @@ absl::StatusOr<std::unique_ptr<GuardedProcess>> GuardedProcess::Start(const Prog
                                                                       const GuardOptions& options) {
   const absl::StatusOr<std::string> file = FindProgram(program);
   if (!file.ok()) return file.status();
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : program.env) variables.push_back(name + "=" + value);
-  const std::vector<char*> argv = Pointers(program.argv), env = Pointers(variables);
+  const ExecArguments exec(program);
   absl::StatusOr<core::Pipe> sockets = core::MakeMessagePipe();
   if (!sockets.ok()) return sockets.status();
 
@@ -75,8 +62,8 @@ absl::StatusOr<std::unique_ptr<GuardedProcess>> GuardedProcess::Start(const Prog
   process->socket_ = std::move(sockets->read);
   if (options.foreground) process->terminal_ = core::Fd(open("/dev/tty", O_RDWR | O_CLOEXEC));
   const GuardPlan plan{.file = file->c_str(),
-                       .argv = argv.data(),
-                       .env = env.data(),
+                       .argv = exec.argv(),
+                       .env = exec.env(),
                        .working_dir = program.working_dir.c_str(),
                        .streams = program.streams,
                        .take_terminal = tcgetpgrp(process->terminal_.get()) == getpgrp(),

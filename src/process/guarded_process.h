@@ -17,6 +17,8 @@
 
 namespace muster::process {
 
+inline constexpr Duration kLongestGrace = std::chrono::days(36'500);  // More overflows the clock.
+
 // When to pause work under a lease that may run out at `deadline`. The guard needs time to act on a
 // busy machine, and the store's clock may run a little faster.
 inline core::TimePoint PauseTime(core::TimePoint deadline, Duration ttl) {
@@ -53,6 +55,7 @@ class GuardedProcess {
   ~GuardedProcess();  // The guard kills what is left; this does not wait for that.
 
   pid_t pid() const { return worker_; }
+  pid_t guard_pid() const { return guard_; }
   int fd() const { return socket_.get(); }
   bool at_terminal() const { return static_cast<bool>(terminal_); }
 

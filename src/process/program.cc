@@ -36,6 +36,14 @@ std::vector<std::string> Candidates(const Program& program) {
 
 }  // namespace
 
+ExecArguments::ExecArguments(const Program& program) {
+  for (const std::string& word : program.argv) argv_.push_back(const_cast<char*>(word.c_str()));
+  for (const auto& [name, value] : program.env) variables_.push_back(name + "=" + value);
+  for (std::string& variable : variables_) env_.push_back(variable.data());
+  argv_.push_back(nullptr);
+  env_.push_back(nullptr);
+}
+
 absl::StatusOr<std::string> FindProgram(const Program& program) {
   if (absl::Status usable = CheckWorkingDir(program); !usable.ok()) return usable;
   const bool searched = program.argv[0].find('/') == std::string::npos;

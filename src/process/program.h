@@ -20,6 +20,21 @@ struct Program {
   std::array<int, 3> streams{-1, -1, -1};  // Each above 2, or -1 to inherit.
 };
 
+// What execve takes, made before a fork. `program` must outlive it.
+class ExecArguments {
+ public:
+  explicit ExecArguments(const Program& program);
+  ExecArguments(const ExecArguments&) = delete;
+  ExecArguments& operator=(const ExecArguments&) = delete;
+
+  char* const* argv() const { return argv_.data(); }
+  char* const* env() const { return env_.data(); }
+
+ private:
+  std::vector<std::string> variables_;
+  std::vector<char*> argv_, env_;
+};
+
 // The file that `program` names, as seen from its working folder. NotFound or PermissionDenied.
 absl::StatusOr<std::string> FindProgram(const Program& program);
 

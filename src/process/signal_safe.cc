@@ -22,7 +22,7 @@ using core::Fd;
 constexpr int kMaxDepth = 256;  // Each level takes stack and descriptors.
 
 Fd OpenFolder(int parent, const char* name) {
-  return Fd(openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  return Fd(openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
 void ForEachEntry(int folder, absl::FunctionRef<void(const char*)> visit) {
@@ -58,7 +58,8 @@ void WalkChildren(int proc, pid_t parent, int depth, WalkOrder order,
   std::memcpy(std::to_chars(path, path + 16, parent).ptr, "/task", sizeof "/task");
   const Fd threads = depth < kMaxDepth ? OpenFolder(proc, path) : Fd();
   ForEachEntry(threads.get(), [&](const char* thread) {
-    const Fd children(openat(OpenFolder(threads.get(), thread).get(), "children", O_RDONLY));
+    const Fd children(
+        openat(OpenFolder(threads.get(), thread).get(), "children", O_RDONLY | O_CLOEXEC));
     ForEachNumber(children.get(), [&](pid_t child) {
       if (order == WalkOrder::kParentsFirst) visit(child);
       WalkChildren(proc, child, depth + 1, order, visit);
@@ -76,14 +77,14 @@ void RemoveAt(int parent, const char* name, int depth) {
 
 }  // namespace
 
-void ForEachDescendant(WalkOrder order, absl::FunctionRef<void(pid_t)> visit) {
+void ForEachDescendantOf(pid_t parent, WalkOrder order, absl::FunctionRef<void(pid_t)> visit) {
   const Fd proc = OpenFolder(AT_FDCWD, "/proc");
   char text[16];
   const ssize_t size = readlinkat(proc.get(), "self", text, sizeof text);
   pid_t self = 0;
   std::from_chars(text, text + std::max<ssize_t>(size, 0), self);
   // The /proc of another pid namespace would name other processes.
-  if (self == getpid()) WalkChildren(proc.get(), self, 0, order, visit);
+  if (self == getpid()) WalkChildren(proc.get(), parent, 0, order, visit);
 }
 
 void Rename(const char* name) {

@@ -10,9 +10,9 @@ namespace muster::process {
 
 enum class WalkOrder { kParentsFirst, kChildrenFirst };
 
-// Visits this process's descendants. One that is forked meanwhile may be missed, and all are if
+// Visits the descendants of `parent`. One that is forked meanwhile may be missed, and all are if
 // /proc does not list children.
-void ForEachDescendant(WalkOrder order, absl::FunctionRef<void(pid_t)> visit);
+void ForEachDescendantOf(pid_t parent, WalkOrder order, absl::FunctionRef<void(pid_t)> visit);
 
 // Replaces what ps shows of this process.
 void Rename(const char* name);

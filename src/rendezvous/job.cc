@@ -1,8 +1,10 @@
 #include "muster/job.h"
 
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/names.h"
 #include "rendezvous/job_status.h"
@@ -42,8 +44,46 @@ std::string_view ToString(JobState state) {
 std::string ToString(const WorkerFailure& failure) {
   const std::string who =
       absl::StrCat("worker ", failure.rank, " on ", rendezvous::Show(failure.node));
-  return failure.signal != 0 ? absl::StrCat(who, " was ended by signal ", failure.signal)
-                             : absl::StrCat(who, " exited with code ", failure.exit_code);
+  const std::string stalled =
+      core::FormatDuration(std::chrono::round<std::chrono::seconds>(failure.stalled));
+  switch (failure.kind) {
+    case WorkerFailure::Kind::kStopped:
+      return absl::StrCat(who, " has been stopped by a signal for ", stalled);
+    case WorkerFailure::Kind::kIdle:
+      return absl::StrCat(who, " hangs: it has been idle for ", stalled);
+    case WorkerFailure::Kind::kOverdue:
+      return absl::StrCat(who,
+                          failure.secondary ? " has waited for its peers for "
+                                            : " hangs: it has made no progress for ",
+                          stalled);
+    default:
+      return absl::StrCat(who, failure.secondary ? " lost a peer and" : "",
+                          failure.signal != 0 ? " was ended by signal " : " exited with code ",
+                          failure.signal != 0 ? failure.signal : failure.exit_code);
+  }
+}
+
+std::string_view ToString(RestartCause::Kind kind) {
+  constexpr std::array kNames = {"unknown", "exit", "hang", "node-lost", "check", "drain"};
+  return kNames[static_cast<std::size_t>(kind) % kNames.size()];
+}
+
+std::string_view ToString(WorkerActivity::Kind kind) {
+  constexpr std::array kNames = {"waiting", "busy",          "idle",
+                                 "stopped", "often-waiting", "straggling"};
+  return kNames[static_cast<std::size_t>(kind) % kNames.size()];
+}
+
+std::string ToString(const WorkerActivity& activity) {
+  constexpr std::array kWords = {"waits for its peers",
+                                 "is busy while others wait",
+                                 "is idle while others wait",
+                                 "is stopped by a signal",
+                                 "spends much of each step waiting for its peers",
+                                 "is a straggler: the others keep waiting for it"};
+  return absl::StrCat("rank ", activity.rank, " on ", rendezvous::Show(activity.node), " ",
+                      kWords[static_cast<std::size_t>(activity.kind) % kWords.size()],
+                      activity.detail.empty() ? "" : " in " + core::Quote(activity.detail));
 }
 
 absl::StatusOr<JobStatus> GetJobStatus(const Store& store, std::string_view job,

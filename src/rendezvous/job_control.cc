@@ -2,6 +2,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "rendezvous/format/keys.h"
+#include "rendezvous/format/names.h"
 #include "rendezvous/job_status.h"
 #include "rendezvous/options.h"
 #include "rendezvous/protocol/job_view.h"
@@ -14,7 +15,36 @@ namespace muster {
 namespace rendezvous {
 namespace {
 
-// It decodes the state alone, so that no other record can keep an operator from acting.
+absl::Status CheckMove(const JobStatus& job, const std::string& node, bool aside) {
+  const auto in = [&](const std::vector<std::string>& names) {
+    return std::find(names.begin(), names.end(), node) != names.end();
+  };
+  std::vector<std::string> members;
+  std::set<std::string> others(job.waiting.begin(), job.waiting.end());
+  for (const PeerStatus& peer : job.peers) {
+    members.push_back(peer.name);
+    if (peer.alive) others.insert(peer.name);
+  }
+  for (const auto& names : {job.quarantined, job.drained, {node}}) {
+    for (const std::string& name : names) others.erase(name);
+  }
+  const std::string name = "job " + core::Quote(job.job);
+  const bool is_aside = in(job.quarantined) || in(job.drained);
+  if (job.state == JobState::kCompleted || job.state == JobState::kFailed) {
+    return absl::FailedPreconditionError(name + " has ended");
+  }
+  if (!in(members) && !in(job.waiting) && !is_aside) {
+    return absl::NotFoundError(absl::StrCat(name, " has no node ", core::Quote(node)));
+  }
+  if (aside && in(members) && !is_aside && std::ssize(others) < job.min_peers) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(name, " cannot go on without ", Show(node), ": start a spare first"));
+  }
+  return absl::OkStatus();
+}
+
+// To restart or stop, it decodes the state alone, so that no other record can keep an operator from
+// acting.
 class Operator {
  public:
   Operator(const Store& store, std::string_view job, const CallOptions& call)
@@ -47,6 +77,26 @@ class Operator {
       if (!ended.ok() || ended->succeeded) return ended.status();
     }
     return found;
+  }
+
+  absl::Status SetAside(const Store& store, const std::string& node, bool aside) {
+    if (absl::Status found = Look(); !found.ok()) return found;
+    const absl::StatusOr<JobStatus> job = GetJobStatus(store, job_, budget_.Rest());
+    if (!job.ok()) return job.status();
+    if (absl::Status may = CheckMove(*job, node, aside); !may.ok()) return may;
+    const std::string key = AsideKey(node);
+    const absl::StatusOr<TxnResult> found = Ask(Txn{.then = {ReadKey(MemberKey(node))}});
+    if (!found.ok()) return found.status();
+    const auto record = DecodeOrDefault<MemberRecord>(client_.view(), found->results[0]);
+    if (!aside && record.ok() && !record->unfit.empty()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          Show(node), " cannot be admitted: ", record->unfit, "; mend it, and start it again"));
+    }
+    // A repeated write could undo a later one, so these are sent as the application's own are.
+    const Store in_job = store.WithPrefix(JobPrefix(job_));
+    const Op change = aside ? Op::Put(key, Encode(Note{std::string(kDrained)}), state_.lease)
+                            : Op::Delete(KeyRange::Key(key));
+    return in_job.Commit({.then = {change}}, {.call = budget_.Rest()}).status();
   }
 
  private:
@@ -97,6 +147,16 @@ class Operator {
 absl::Status RestartJob(const Store& store, std::string_view job, std::string_view reason,
                         const CallOptions& options) {
   return rendezvous::Operator(store, job, options).Restart(std::string(reason));
+}
+
+absl::Status DrainNode(const Store& store, std::string_view job, std::string_view node,
+                       const CallOptions& options) {
+  return rendezvous::Operator(store, job, options).SetAside(store, std::string(node), true);
+}
+
+absl::Status AdmitNode(const Store& store, std::string_view job, std::string_view node,
+                       const CallOptions& options) {
+  return rendezvous::Operator(store, job, options).SetAside(store, std::string(node), false);
 }
 
 absl::Status StopJob(const Store& store, std::string_view job, std::string_view reason,

@@ -8,6 +8,7 @@
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/names.h"
 #include "rendezvous/protocol/job_view.h"
+#include "rendezvous/protocol/time_account.h"
 #include "rendezvous/requests.h"
 #include "rendezvous/steps.h"
 
@@ -25,6 +26,8 @@ struct Record {
   std::optional<Note> note{};
   std::optional<WorkerFailure> first_failure{};
   std::optional<WorkerFailure> last_failure{};
+  JobView view{};
+  Pauses pauses{};
 };
 
 absl::Status Add(const core::View& keys, const KeyValue& kv, Record& record) {
@@ -37,6 +40,10 @@ absl::Status Add(const core::View& keys, const KeyValue& kv, Record& record) {
   const State& state = record.state;
   constexpr std::type_identity<WorkerFailure> kFailure;
   if (kv.key == RunEndKey(state.run)) return into(std::type_identity<State>(), record.state);
+  if (kv.key.starts_with(kAsidePrefix) || kv.key.starts_with(kActivityPrefix)) {
+    return record.view.Apply(keys, kv, false);
+  }
+  if (kv.key == kPausesKey) return into(std::type_identity<Pauses>(), record.pauses);
   if (kv.key == kNoteKey) return into(std::type_identity<Note>(), record.note);
   if (kv.key == FirstFailureKey(state.run)) return into(kFailure, record.first_failure);
   if (kv.key == LastFailureKey(state.run)) return into(kFailure, record.last_failure);
@@ -75,7 +82,7 @@ void ReadRecord(core::Pending& step, const core::Client& client, const Budget& b
           .then = {ReadState(), ReadKey(RosterKey(expected.last_sealed)),
                    ReadPrefix(kMemberTablePrefix), ReadPrefix(kLogPrefix),
                    ReadKey(FirstFailureKey(expected.run)), ReadKey(LastFailureKey(expected.run)),
-                   ReadKey(kNoteKey)},
+                   ReadKey(kNoteKey), ReadKey(kPausesKey)},
           .otherwise = {ReadState()}};
   step = Send(
       client, std::move(txn), budget.Rest(),
@@ -100,7 +107,29 @@ bool IsStillThere(const Record& record, int rank) {
          (member->revision <= record.roster.read_at || IsIncumbent(record.state, *member));
 }
 
-JobStatus StatusOf(std::string job, Record record) {
+void AddHealth(Record& record, WallTime now, JobStatus& status) {
+  const State& state = record.view.state = record.state;
+  status.cause = state.history.cause;
+  status.activity = record.view.ActivityOfRound();
+  for (const auto& [name, member] : record.table.members) {
+    if (!member.record.unfit.empty()) record.view.aside[name] = false;
+  }
+  for (const auto& [name, drained] : record.view.aside) {
+    (drained ? status.drained : status.quarantined).push_back(name);
+  }
+  std::erase_if(status.waiting, [&](const auto& name) { return record.view.aside.contains(name); });
+  SortNaturally(status.drained);
+  SortNaturally(status.quarantined);
+
+  const bool goes_on = status.state == JobState::kRunning || status.state == JobState::kPending;
+  status.time = (goes_on ? Accrue(state, now) : state.history).time;
+  status.time.paused = std::min(record.pauses.total, status.time.running);
+  status.time.running -= status.time.paused;
+  status.pauses = record.pauses.latest;
+  if (state.history.started_at != WallTime()) status.round_started = state.history.started_at;
+}
+
+JobStatus StatusOf(std::string job, Record record, WallTime now) {
   const State& state = record.state;
   JobStatus status{.job = std::move(job),
                    .generation = state.last_sealed != 0 ? state.last_sealed : state.generation - 1,
@@ -141,6 +170,7 @@ JobStatus StatusOf(std::string job, Record record) {
   } else if (status.state != JobState::kCompleted) {
     status.message = "all of its nodes are gone";  // So none was left to write that.
   }
+  AddHealth(record, now, status);
   return status;
 }
 
@@ -156,7 +186,7 @@ absl::StatusOr<JobStatus> StatusOfPastRun(const core::View& keys, std::string jo
   for (const KeyValue& kv : kept) {
     if (absl::Status fault = Add(keys, kv, record); !fault.ok()) return fault;
   }
-  if (record.state.ended()) return StatusOf(std::move(job), std::move(record));
+  if (record.state.ended()) return StatusOf(std::move(job), std::move(record), {});
   return absl::NotFoundError(absl::StrCat("job ", core::Quote(job), " is in run ", now.run,
                                           ", and no longer knows how run ", run, " ended"));
 }
@@ -167,7 +197,7 @@ class StatusWatch {
 
   StatusWatch(const core::Client& client, std::string job, Handler handler)
       : client_(client.Persistent()), job_(std::move(job)), handler_(std::move(handler)) {
-    for (const std::string_view prefix : {kViewPrefix, kMemberTablePrefix, kNoteKey}) {
+    for (const std::string_view prefix : {kViewPrefix, kMemberTablePrefix, kNoteKey, kPausesKey}) {
       watches_.push_back(client_.Watch(KeyRange::Prefix(prefix), std::nullopt,
                                        [this](const absl::StatusOr<WatchUpdate>& update) {
                                          if (!update.ok()) return Stop(update.status());
@@ -235,7 +265,8 @@ core::Pending ReadStatus(const core::Client& client, std::string job, RunId run,
                    return std::move(done)(NoSuchJob(job));
                  }
                  if (run.run == 0 || state.lineage != run.lineage || state.run <= run.run) {
-                   return std::move(done)(StatusOf(std::move(job), *std::move(record)));
+                   return std::move(done)(
+                       StatusOf(std::move(job), *std::move(record), client.loop().WallNow()));
                  }
                  step = Send(client, Txn{.then = {ReadPrefix(RunPrefix(run.run))}}, budget.Rest(),
                              Mapping<TxnResult>(std::move(done), [=](const TxnResult& found) {

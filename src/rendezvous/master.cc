@@ -143,11 +143,35 @@ absl::Status Master::RequestRestart(const Round& round, std::string_view reason,
 
 absl::Status Master::ReportFailure(const Round& round, WorkerFailure failure,
                                    const CallOptions& options) {
-  const int max_restarts = impl_->node->machine().options().max_restarts;
-  return impl_
-      ->InRound<Nothing>(round, rendezvous::ReportFailure, std::move(failure), max_restarts,
-                         options)
-      .status();
+  const auto report = std::bind_front(&rendezvous::NodeSession::ReportFailure, impl_->node.get());
+  return impl_->InRound<Nothing>(round, report, std::move(failure), options).status();
+}
+
+absl::Status Master::GiveNotice(const Round& round, int signal, const CallOptions& options) {
+  const auto give = std::bind_front(&rendezvous::NodeSession::GiveNotice, impl_->node.get());
+  return impl_->InRound<Nothing>(round, give, signal, options).status();
+}
+
+void Master::SetActivity(const Round& round, std::vector<WorkerActivity> activity) {
+  if (impl_->connection().forked()) return;
+  impl_->loop().Run([&] { impl_->node->SetActivity(round.generation, std::move(activity)); });
+}
+
+Subscription Master::SubscribeToActivity(
+    absl::AnyInvocable<void(std::vector<WorkerActivity>)> callback) const {
+  using News = std::vector<WorkerActivity>;
+  return core::Subscribe<News>(impl_->store, std::move(callback), [&](core::Emitter<News> emit) {
+    return impl_->node->on_activity.Add([emit](const News& news) { emit(news); });
+  });
+}
+
+absl::Status Master::SaveStacks(const Round& round, const std::vector<StackGroup>& stacks,
+                                const CallOptions& options) {
+  return impl_->InRound<Nothing>(round, rendezvous::SaveStacks, stacks, options).status();
+}
+
+absl::Status Master::RecordPause(const Round& round, Duration span, const CallOptions& options) {
+  return impl_->InRound<Nothing>(round, rendezvous::RecordPause, span, options).status();
 }
 
 absl::Status Master::SetStatus(const Round& round, JobState state, std::string_view message,

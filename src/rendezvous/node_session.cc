@@ -57,7 +57,8 @@ core::Pending NodeSession::Sync(const SyncOptions& options, Done<PackedRound> do
   if (options.on_progress) {
     sync_->progress = std::make_unique<ProgressFeed>(persistent_, machine_, options.on_progress);
   }
-  Step(event::Sync{options.value, options.rank, options.rank_only, options.await_namesake});
+  Step(event::Sync{options.value, options.rank, options.rank_only, options.await_namesake,
+                   options.unfit});
   return {};
 }
 
@@ -82,6 +83,24 @@ core::Pending NodeSession::Finish(const RoundPtr& round, const CallOptions& call
                   policy.max_attempts != 0 ? policy : client_.Persistent(call).policy()};
   if (!round->change) Step(event::Finish{});
   return WaitAfterFinish(round, call, std::move(done));
+}
+
+core::Pending NodeSession::ReportFailure(const RoundPtr& round, WorkerFailure failure,
+                                         const CallOptions& call, Done<core::Nothing> done) {
+  if (failure.node.empty()) failure.node = round->name;
+  failure.generation = round->generation();
+  if (round.get() == &latest()) Step(event::FailureSeen{failure});
+  return rendezvous::ReportFailure(round, failure, machine_.options().max_restarts, call,
+                                   std::move(done));
+}
+
+core::Pending NodeSession::GiveNotice(const RoundPtr& round, int signal, const CallOptions& call,
+                                      Done<core::Nothing> done) const {
+  return rendezvous::GiveNotice(round, signal, machine_.session().lease, call, std::move(done));
+}
+
+void NodeSession::SetActivity(std::int64_t generation, std::vector<WorkerActivity> activity) {
+  Step(event::ActivityChanged{generation, std::move(activity)});
 }
 
 core::Pending NodeSession::Leave(const CallOptions& call, Done<core::Nothing> done) {
@@ -120,6 +139,12 @@ void NodeSession::Step(NodeMachine::Event event) {
   }
   if (coordinator_) coordinator_->Follow(machine_.session().view);
   if (sync_ && sync_->progress) sync_->progress->Report();
+  std::vector<Revision> activity;
+  for (const auto& [key, kv] : machine_.session().view.activity)
+    activity.push_back(kv.mod_revision);
+  if (std::exchange(activity_told_, activity) != activity) {
+    on_activity.Notify(machine_.session().view.ActivityOfRound());
+  }
 }
 
 void NodeSession::Do(action::Ask ask) {
@@ -185,8 +210,9 @@ void NodeSession::Do(action::Joined joined) {
   const Membership& own = joined.membership;
   rounds_[own.generation()] = std::make_shared<RoundContext>(own, client_);
   if (rounds_.size() > kRoundsKept) forgotten_ = rounds_.extract(rounds_.begin()).key();
-  AnswerSync(PackedRound{{own.generation(), own.rank, own.size, own.sealed.restarts},
-                         std::move(joined.roster)});
+  AnswerSync(PackedRound{
+      {own.generation(), own.rank, own.size, own.sealed.restarts, {}, own.sealed.history.cause},
+      std::move(joined.roster)});
 }
 
 void NodeSession::Do(action::JoinFailed failed) {

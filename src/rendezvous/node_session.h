@@ -35,6 +35,11 @@ class NodeSession {
   core::Pending Sync(const SyncOptions& options, Done<PackedRound> done);
   absl::StatusOr<Round> Unpack(const PackedRound& packed) const;  // On any thread.
   core::Pending Finish(const RoundPtr& round, const CallOptions& call, Done<Change> done);
+  core::Pending ReportFailure(const RoundPtr& round, WorkerFailure failure, const CallOptions& call,
+                              Done<core::Nothing> done);
+  core::Pending GiveNotice(const RoundPtr& round, int signal, const CallOptions& call,
+                           Done<core::Nothing> done) const;
+  void SetActivity(std::int64_t generation, std::vector<WorkerActivity> activity);
   core::Pending Leave(const CallOptions& call, Done<core::Nothing> done);
 
   // Never null; it has ended unless it is the present round.
@@ -44,6 +49,7 @@ class NodeSession {
   // These must only queue their news.
   core::Listeners<Session::State> on_lease_state;
   core::Listeners<core::TimePoint> on_lease_deadline;
+  core::Listeners<const std::vector<WorkerActivity>&> on_activity;
 
  private:
   struct SyncCall {
@@ -79,6 +85,8 @@ class NodeSession {
   std::map<std::int64_t, RoundPtr> rounds_;  // The last few, by generation.
   std::int64_t forgotten_ = 0;               // The last one dropped from there.
   Session::State lease_state_ = Session::State::kLost;
+
+  std::vector<Revision> activity_told_;
 
   std::optional<SyncCall> sync_;
   CallOptions finish_call_;  // For the first request of a Finish.

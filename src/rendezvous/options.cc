@@ -11,6 +11,8 @@
 #include "absl/random/random.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "rendezvous/format/limits.h"
 #include "rendezvous/format/names.h"
@@ -94,6 +96,14 @@ absl::StatusOr<MasterOptions> Normalize(MasterOptions options) {
   if (options.last_call.count() < 0) return Invalid("the last call is negative");
   if (options.rejoin_timeout.count() < 0) return Invalid("the rejoin timeout is negative");
   if (options.max_restarts < 0) return Invalid("the number of restarts is negative");
+  if (options.restart_window.count() <= 0) return Invalid("the restart window is not positive");
+  const int multiple = options.node_multiple;
+  if (multiple < 1 || options.max_peers - options.max_peers % multiple < options.min_peers) {
+    return Invalid("no size from ", options.min_peers, " to ", options.max_peers,
+                   " nodes is a multiple of ", multiple);
+  }
+  options.topology = absl::StrJoin(absl::StrSplit(options.topology, '/', absl::SkipEmpty()), "/");
+  if (options.topology.size() > kMaxNameBytes) return CheckName("the topology", options.topology);
 
   // The record must outlast a dead coordinator, which is what refreshes it.
   options.retention = std::max(options.retention, 3 * options.heartbeat_ttl);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "rendezvous/format/keys.h"
+#include "rendezvous/format/limits.h"
 #include "rendezvous/protocol/job_view.h"
 #include "rendezvous/requests.h"
 #include "rendezvous/steps.h"
@@ -41,6 +42,10 @@ core::Pending EndRound(const RoundPtr& round, Txn txn, Cause::Kind kind, const C
                 return now.generation == round->generation() + 1 && now.cause.kind == kind &&
                        now.cause.token == round->incarnation;
               }));
+}
+
+Done<TxnResult> EitherWay(Acknowledge done) {
+  return Mapping<TxnResult>(std::move(done), [](const TxnResult&) { return core::Nothing{}; });
 }
 
 Cause CauseBy(const Membership& member, Cause::Kind kind, std::string detail) {
@@ -107,14 +112,70 @@ core::Pending RequestRestart(const RoundPtr& round, std::string reason, const Ca
                   call, std::move(done));
 }
 
-core::Pending ReportFailure(const RoundPtr& round, WorkerFailure failure, int max_restarts,
+core::Pending ReportFailure(const RoundPtr& round, const WorkerFailure& failure, int max_restarts,
                             const CallOptions& call, Acknowledge done) {
-  if (failure.node.empty()) failure.node = round->name;
-  failure.generation = round->generation();
   const Cause cause = CauseBy(*round, Cause::Kind::kWorkerFailed, ToString(failure));
   const WallTime time = round->client.loop().WallNow();
   return EndRound(round, ReopenForFailure(round->sealed, failure, cause, max_restarts, time),
                   cause.kind, call, std::move(done));
+}
+
+core::Pending GiveNotice(const RoundPtr& round, int signal, LeaseId own, const CallOptions& call,
+                         Acknowledge done) {
+  core::Loop& loop = round->client.loop();
+  if (signal < 1 || signal > kMaxSignal) {
+    return Answer(loop, std::move(done),
+                  absl::InvalidArgumentError(absl::StrCat(signal, " is no signal")));
+  }
+  if (own == LeaseId::kNone) return Answer(loop, std::move(done), round->Over());
+  Cause cause = CauseBy(*round, Cause::Kind::kPeerLeft, "");
+  cause.signal = signal;
+  cause.rank = round->rank;
+  Txn txn = round->Fenced(Reopen(round->sealed, cause, loop.WallNow()));
+  txn.otherwise = {Op::Put(SavingKey(round->name), "", own)};
+  txn.then.push_back(txn.otherwise[0]);
+  return Send(round->client, std::move(txn), call, EitherWay(std::move(done)));
+}
+
+core::Pending SaveStacks(const RoundPtr& round, const std::vector<StackGroup>& stacks,
+                         const CallOptions& call, Acknowledge done) {
+  // Without the job's lease the key would stay for good.
+  if (round->sealed.lease == LeaseId::kNone) {
+    return Answer(round->client.loop(), std::move(done), round->Over());
+  }
+  const std::string key = absl::StrCat(StacksPrefix(round->generation()), round->rank);
+  return Send(round->client,
+              Txn{.then = {Op::Put(key, Encode(Stacks{GroupStacks(stacks)}), round->sealed.lease)}},
+              call, EitherWay(std::move(done)));
+}
+
+// A node that loses the race has most likely lost it to one that reports the same outage.
+core::Pending RecordPause(const RoundPtr& round, Duration span, const CallOptions& call,
+                          Acknowledge done) {
+  const WallTime now = round->client.loop().WallNow();
+  return InSteps([&](core::Pending& step) {
+    step = round->client.Get(
+        std::string(kPausesKey), call,
+        [&step, round, span, now, budget = Budget(round->client, call),
+         done = std::move(done)](const absl::StatusOr<GetResult>& got) mutable {
+          if (!got.ok()) return std::move(done)(got.status());
+          const KeyValue kv = got->kv.value_or(KeyValue());
+          Pauses pauses = Decode<Pauses>({}, kv).value_or(Pauses());
+          std::vector<TimeSpan>& latest = pauses.latest;
+          const WallTime began = now - span;
+          if (latest.empty() || latest.back().ended < began) latest.push_back({began, began});
+          const auto added = std::chrono::floor<Duration>(now - latest.back().ended);
+          if (added < span / 10) return std::move(done)(core::Nothing{});
+          pauses.total += added;
+          latest.back().ended = now;
+          if (latest.size() > kPausesKept) latest.erase(latest.begin());
+          step = Send(
+              round->client,
+              round->Fenced({.when = {Condition::ModifiedAt(kPausesKey, kv.mod_revision)},
+                             .then = {Op::Put(kPausesKey, Encode(pauses), round->sealed.lease)}}),
+              budget.Rest(), EitherWay(std::move(done)));
+        });
+  });
 }
 
 core::Pending SetStatus(const RoundPtr& round, JobState state, std::string message,

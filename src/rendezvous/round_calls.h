@@ -18,8 +18,14 @@ core::Pending GetPeers(const RoundPtr& round, const CallOptions& call,
 
 core::Pending RequestRestart(const RoundPtr& round, std::string reason, const CallOptions& call,
                              Acknowledge done);
-core::Pending ReportFailure(const RoundPtr& round, WorkerFailure failure, int max_restarts,
+core::Pending ReportFailure(const RoundPtr& round, const WorkerFailure& failure, int max_restarts,
                             const CallOptions& call, Acknowledge done);
+core::Pending GiveNotice(const RoundPtr& round, int signal, LeaseId own, const CallOptions& call,
+                         Acknowledge done);
+core::Pending SaveStacks(const RoundPtr& round, const std::vector<StackGroup>& stacks,
+                         const CallOptions& call, Acknowledge done);
+core::Pending RecordPause(const RoundPtr& round, Duration span, const CallOptions& call,
+                          Acknowledge done);
 core::Pending SetStatus(const RoundPtr& round, JobState state, std::string message,
                         const CallOptions& call, Acknowledge done);
 

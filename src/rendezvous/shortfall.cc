@@ -20,6 +20,7 @@ absl::StatusOr<Census> CensusIn(const core::View& keys, const std::vector<OpResu
   if (!state.ok()) return state.status();
   Census census{.state = *std::move(state)};
   for (const KeyValue& kv : reads[0].kvs) {
+    if (kv.key.starts_with(kAsidePrefix)) census.view.Apply(keys, kv, false).IgnoreError();
     census.namesake_alive |= kv.key.starts_with(kReplacedPrefix);
     if (kv.key == kCoordinatorKey)
       census.coordinator = Decode<Note>(keys, kv).value_or(Note()).message;
@@ -69,9 +70,16 @@ std::string Tell(const MasterOptions& options, std::optional<int> rank, Revision
                         " counted them yet");
   }
   const Progress count = counted ? census.counted.progress : Progress();
-  const Progress progress =
-      listed ? CountArrivals(options, census.table.Applicants(state, {}), census.last_round, count)
-             : WithExpected(count, options.expected);
+  Members came = census.table.Applicants(state, {});
+  std::erase_if(came, [&](const Member* node) {
+    const std::string& unfit = node->record.unfit;
+    if (unfit.empty() && !census.view.aside.contains(node->name)) return false;
+    absl::StrAppend(&clash, "; ", Show(node->name), " takes no rank, as ",
+                    unfit.empty() ? "it is quarantined or drained" : unfit);
+    return true;
+  });
+  const Progress progress = listed ? CountArrivals(options, came, census.last_round, count)
+                                   : WithExpected(count, options.expected);
   const std::string story = DescribeShortfall(progress);
   if (!clash.empty() || progress.present < options.min_peers) return story + clash;
   return absl::StrCat(story, "; ", TellWait(options, progress.present, census, counted));

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "rendezvous/protocol/job_view.h"
 #include "rendezvous/protocol/ranks.h"
 #include "store/client.h"
 
@@ -13,6 +14,7 @@ namespace muster::rendezvous {
 struct Census {
   State state{};
   std::optional<std::string> coordinator{};
+  JobView view{};  // Only who is set aside.
   bool namesake_alive = false;
   JoinProgress counted{};
   Revision counted_at = 0;

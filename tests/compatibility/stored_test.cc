@@ -38,6 +38,11 @@ std::vector<std::string> Timeline(const JobStatus& status) {
   return lines;
 }
 
+template <class... Fields>
+auto Exited(const Fields&... stored) {
+  return FieldsAre(stored..., WorkerFailure::Kind::kExit, Duration(), false, false, "");
+}
+
 class Stored : public testing::Test {
  protected:
   Stored() { LoadSnapshot(etcd_, ReadFile(SNAPSHOT_PATH)); }
@@ -103,8 +108,8 @@ TEST_F(Stored, ARunningJobIsReadWhole) {
                           "2 peer_replaced " + kAccented, "3 round "));
   EXPECT_EQ(status.events.at(3).message, "3 nodes; restart 1 of 5");
   EXPECT_EQ(status.events.at(0).time.time_since_epoch(), Duration(1'798'226'071'633));
-  EXPECT_THAT(status.first_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
-  EXPECT_THAT(status.last_failure, Optional(FieldsAre("n66", 5, 139, 11, "boom\n", 1)));
+  EXPECT_THAT(status.first_failure, Optional(Exited("n66", 5, 139, 11, "boom\n", 1)));
+  EXPECT_THAT(status.last_failure, Optional(Exited("n66", 5, 139, 11, "boom\n", 1)));
   EXPECT_THAT(Master::Create(store_, Trainer("reader")).value().AlivePeers().value(),
               ElementsAre(Peer{"n7", 0, "n7:29500"}, Peer{"n66", 1, "n66:29500"},
                           Peer{kAccented, 2, "again:29500"}, Peer{"spare", -1, "spare:1"}));
@@ -147,8 +152,8 @@ TEST_F(Stored, AFailedJobIsReadWholeAndRunsAgain) {
               ElementsAre(FieldsAre("a", 0, false, false), FieldsAre("b", 1, false, false)));
   EXPECT_THAT(Timeline(status), ElementsAre("1 opened ", "1 round ", "1 worker_failed b",
                                             "2 round ", "2 worker_failed a", "3 failed a"));
-  EXPECT_THAT(status.first_failure, Optional(FieldsAre("b", 1, 8, 0, "no memory", 1)));
-  EXPECT_THAT(status.last_failure, Optional(FieldsAre("a", 0, 7, 0, "no memory", 2)));
+  EXPECT_THAT(status.first_failure, Optional(Exited("b", 1, 8, 0, "no memory", 1)));
+  EXPECT_THAT(status.last_failure, Optional(Exited("a", 0, 7, 0, "no memory", 2)));
 
   const Round round = Join({.job = "failed", .name = "c"}).get();
   EXPECT_EQ(round.generation, 4);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "muster/connect.h"
+#include "muster/launcher.h"
 #include "muster/master.h"
 #include "support/etcd_cluster.h"
 #include "support/port.h"
@@ -100,6 +101,9 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
     return Master::Create(store, {.job = "a/b", .name = name, .min_peers = size}).value();
   };
   const CallOptions call{.timeout = kPatience};
+  const LaunchOptions hooked{.node = {.job = "h"}, .argv = {"true"}, .event_command = "true"};
+  EXPECT_TRUE(Launcher::Create(store, hooked).value().Run().ok());
+  history.ReadThrough("/x/claim/log/02");
   Master a = node("a", 2), b = node("b c", 2);
 
   auto first = std::async([&] { return a.SyncPeers({.value = "va", .rank = 1, .call = call}); });
@@ -112,13 +116,21 @@ TEST(Formats, ThePageIsEnoughToReadEveryKeyOfAJob) {
   EXPECT_TRUE(gathered.get().ok());
   EXPECT_TRUE(a.Set(of_a, "k/1", "v").ok());
   EXPECT_TRUE(a.SetStatus(of_a, JobState::kRunning, "epoch 3").ok());
+  a.SetActivity(of_a, {{.detail = "barrier"}});
+  history.ReadThrough("/state-activity/");
+  EXPECT_TRUE(a.RecordPause(of_a, Duration(5)).ok());
+  EXPECT_TRUE(a.SaveStacks(of_a, {{{1}, "here"}}).ok());
   auto finished = std::async([&] { return a.Finish(of_a, call); });
   history.ReadThrough("/m-done/");
   EXPECT_TRUE(b.ReportFailure(of_b, {.rank = 5, .exit_code = -1, .stderr_tail = "oops"}).ok());
   EXPECT_TRUE(finished.get().ok());
+  EXPECT_TRUE(a.GiveNotice(of_a, SIGTERM).ok());
+  auto spare = std::async([&] { return node("spare", 2).SyncPeers({.call = call}); });
+  history.ReadThrough("/m/spare");
+  EXPECT_TRUE(DrainNode(store, "a/b", "spare").ok());
   auto newer =
       std::async([&] { return node("b c", 2).SyncPeers({.call = call, .await_namesake = true}); });
-  history.ReadThrough("/taken/");
+  history.ReadThrough("/taken/b");
   EXPECT_TRUE(StopJob(store, "a/b", "enough").ok());
   EXPECT_TRUE(IsJobEnded(newer.get().status()));
 

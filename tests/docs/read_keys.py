@@ -20,6 +20,7 @@ PLACEHOLDERS = {
     "run": "[0-9]{19}",
     "slot": "[0-9]{2}",
     "rank": DECIMAL,
+    "kind": "[a-z-]+",
     "use": DECIMAL,
     "counter": DECIMAL,
     "lease": "[1-9a-f][0-9a-f]*",
@@ -50,6 +51,12 @@ class Fields:
 
     def texts(self):
         return [self.text() for _ in range(self.number())]
+
+    def message(self):
+        return self.take(self.number()).hex()
+
+    def optional(self):
+        return self.message() if self.number() else None
 
     def revisions(self):
         count, lowest, width = self.number(), self.number(), self.number()

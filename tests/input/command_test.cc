@@ -138,7 +138,7 @@ TEST_F(AwkwardText, InFileNamesAndAFailuresReport) {
     EXPECT_THAT(path.string(), testing::StartsWith("logs/%2E.%2F%27%22%5C%0AFORGED"));
   }
   EXPECT_THAT(top, ElementsAre("logs"));
-  EXPECT_EQ(files, 3);  // Two streams and the report.
+  EXPECT_EQ(files, 5);  // Two streams, the report, the events and the ranks.
 }
 
 TEST(JoinCommand, IsOneLineThatBringsAwkwardWordsToTheOtherNodes) {

@@ -101,7 +101,7 @@ class Case(unittest.TestCase):
         return path.read_text() if path.exists() else ""
 
     def logs(self):
-        paths = sorted(self.folder.glob("*.log"))
+        paths = sorted(path for path in self.folder.glob("*.log") if path.name != "etcd.log")
         return "".join(f"\n--- {path.name}\n{path.read_text()[-4000:]}" for path in paths)
 
     def until(self, condition, what):

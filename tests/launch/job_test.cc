@@ -3,10 +3,8 @@
 
 #include <csignal>
 
-#include "muster/connect.h"
+#include "job_nodes.h"
 #include "muster/launcher.h"
-#include "nodes.h"
-#include "support/etcd_cluster.h"
 #include "support/port.h"
 #include "support/relay.h"
 
@@ -17,28 +15,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::UnorderedElementsAre;
 
-class Job : public NodesTest {
- protected:
-  // Later flags override these.
-  Process& Join(const std::string& name, const std::string& flags, const std::string& worker) {
-    return Start(
-        "--master " + etcd_.url() + " --job j --host 127.0.0.1 --name " + name + " " + flags,
-        worker);
-  }
-  JobStatus Status() const { return GetJobStatus(store_, "j").value_or(JobStatus{}); }
-  bool HasSpare() const {
-    return Eventually([&] { return Status().waiting.size() == 1; });
-  }
-  bool HasFinished(int rank) const {
-    return Eventually([&] {
-      const JobStatus status = Status();
-      return std::ssize(status.peers) > rank && status.peers[rank].finished;
-    });
-  }
-
-  EtcdCluster etcd_;
-  Store store_ = Connect(etcd_.url()).value();
-};
+class Job : public JobNodesTest {};
 
 TEST_F(Job, NodesMayHaveDifferentWorkerCounts) {
   const std::string worker =
@@ -119,9 +96,9 @@ TEST_F(Job, ASpareTakesAKilledNodesRankForFree) {
 }
 
 TEST_F(Job, IncumbentsGoBeforeASpare) {
-  const std::string flags = "--nnodes 4 --max-restarts 20";
+  const std::string flags = "--nnodes 4 --max-restarts 4";
   for (const char* name : {"b", "c", "d", "e"}) {
-    Join(name, flags, "[ $G = 21 ] && exit; [ $RANK = $((G % 4)) ] || hold; await spare; exit 1");
+    Join(name, flags, "[ $G = 5 ] && exit; [ $RANK = $((G % 4)) ] || hold; await spare; exit 1");
   }
   Holder(1, 0);
   Join("a", flags, "echo ran");
@@ -129,7 +106,7 @@ TEST_F(Job, IncumbentsGoBeforeASpare) {
   Touch("spare");
   for (const auto& node : nodes_) EXPECT_EQ(node->Wait(), 0);
   EXPECT_EQ(nodes_.back()->out(), "");
-  EXPECT_EQ(Status().restarts, 20);
+  EXPECT_EQ(Status().restarts, 4);
 }
 
 TEST_F(Job, LoneRunsOnOneStoreAreSeparateJobsHoweverTheSizeIsWritten) {

@@ -204,7 +204,7 @@ TEST_F(Node, RunningOutOfSomethingIsAnErrorThatNamesIt) {
 
 TEST_F(Node, HundredsOfWorkersTakeNoMoreThreadsThanOneAndStopInOneGracePeriod) {
   const auto threads = [&](int workers) {
-    const std::string flags = "--grace-period 2s --nproc-per-node " + std::to_string(workers);
+    const std::string flags = "--preemption-grace 2s --nproc-per-node " + std::to_string(workers);
     Process& node = Start(flags, "trap '' TERM; echo up; exec sleep 600");
     EXPECT_TRUE(Eventually([&] { return std::ssize(Lines(node.out())) == workers; }));
     const auto count = std::distance(
@@ -232,7 +232,8 @@ TEST_F(Node, TellsItsEventsToAProgram) {
   EXPECT_THAT(events,
               ElementsAre(FieldsAre(Kind::kJoined, 1, 0), FieldsAre(Kind::kWorkerStarted, 1, 0),
                           FieldsAre(Kind::kWorkerEnded, 1, 3), FieldsAre(Kind::kRestart, 1, 3),
-                          FieldsAre(Kind::kJoined, 2, 0), FieldsAre(Kind::kWorkerStarted, 2, 0),
+                          FieldsAre(Kind::kCause, 1, 0), FieldsAre(Kind::kJoined, 2, 0),
+                          FieldsAre(Kind::kWorkerStarted, 2, 0),
                           FieldsAre(Kind::kWorkerEnded, 2, 0), FieldsAre(Kind::kJobEnded, 2, 0)));
 }
 

@@ -24,6 +24,7 @@ absl::Status StatusOf(const ScenarioInput& in) {
       {"round-over", rendezvous::RoundOverError(1, "the job has moved on")},
       {"job-ended", rendezvous::JobEndedError("the job has ended")},
       {"superseded", rendezvous::SupersededError("a")},
+      {"check", absl::FailedPreconditionError("its check failed")},
       {"timeout", absl::DeadlineExceededError("timed out")},
       {"unreachable", core::MarkUnreachable(absl::DeadlineExceededError("no answer"))}};
   return errors.at(in.Text("error"));
@@ -41,13 +42,19 @@ absl::StatusOr<Change> ChangeOf(const ScenarioInput& in) {
       {"failed", {Reason::kJobEnded, JobState::kFailed}}};
   if (in.Has("error")) return StatusOf(in);
   const auto [reason, state] = changes.at(in.Text("why"));
-  return Change{.reason = reason, .message = in.Text("why"), .job_state = state};
+  return Change{reason, "", in.Text("why"), state, in.Number("signal")};
+}
+
+Observation ObservationOf(const ScenarioInput& in) {
+  Observation seen{in.Number("rank"), in.Has("active"), in.Has("stopped"), /*tells=*/true};
+  if (in.Has("waits")) seen.waits_in = "barrier";
+  return seen;
 }
 
 Supervisor::Event EventOf(const ScenarioInput& in) {
   const std::string& name = in.name();
   if (name == "start") return event::Start{};
-  if (name == "shutdown") return event::Shutdown{in.Has("kill")};
+  if (name == "shutdown") return event::Shutdown{in.Has("kill"), in.Number("signal")};
   if (name == "timer") return event::Timer{};
   if (name == "spare") return event::Spare{};
   if (name == "joined") {
@@ -59,7 +66,13 @@ Supervisor::Event EventOf(const ScenarioInput& in) {
   if (name == "round-checked") return event::RoundChecked{StatusOf(in)};
   if (name == "failure-reported") return event::FailureReported{StatusOf(in)};
   if (name == "result-read") return event::ResultRead{LaunchResult{.exit_code = in.Number("code")}};
-  if (name == "worker-ended") return event::WorkerEnded{in.Number("rank"), {in.Number("code")}};
+  if (name == "notice-given") return event::NoticeGiven{};
+  if (name == "node-checked") return event::NodeChecked{StatusOf(in)};
+  if (name == "observed") return event::WorkersObserved{{ObservationOf(in)}};
+  if (name == "another-waits") return event::ActivityHeard{{{WorkerActivity::Kind::kWaiting}}};
+  if (name == "worker-ended") {
+    return event::WorkerEnded{in.Number("rank"), {in.Number("code")}, in.Text("said")};
+  }
   if (name == "workers-paused") return event::WorkersPaused{};
   if (name == "workers-too-late") return event::WorkersTooLate{};
   if (name == "workers-gone") return event::WorkersGone{};
@@ -70,12 +83,30 @@ struct ActionText {
   static std::string At(TimePoint time) {
     return time == TimePoint::max() ? "never" : test::ScenarioTime(core::Elapsed({}, time));
   }
-  std::string operator()(const action::Join& /*join*/) { return "join"; }
+  std::string operator()(const action::Join& join) {
+    return join.unfit.empty() ? "join" : "join as unfit";
+  }
   std::string operator()(const action::CheckRound& /*check*/) { return "check-round"; }
   std::string operator()(const action::ReportFailure& report) {
-    return StrCat("report-failure rank=", report.failure.rank, " code=", report.failure.exit_code);
+    const WorkerFailure& failure = report.failure;
+    const bool hangs = failure.kind != WorkerFailure::Kind::kExit;
+    return StrCat("report-failure rank=", failure.rank,
+                  hangs ? " hang" : StrCat(" code=", failure.exit_code),
+                  failure.secondary ? " secondary" : "", failure.fatal ? " fatal" : "");
   }
-  std::string operator()(const action::AnnounceShutdown& /*tell*/) { return "announce-shutdown"; }
+  std::string operator()(const action::GiveNotice& notice) {
+    return StrCat("give-notice signal=", notice.signal);
+  }
+  std::string operator()(const action::RecordPause& pause) {
+    return "record-pause " + test::ScenarioTime(pause.span);
+  }
+  std::string operator()(const action::SetActivity& set) {
+    std::string text = "set-activity";
+    for (const LocalActivity& one : set.activity) text += " " + std::string(ToString(one.kind));
+    return text;
+  }
+  std::string operator()(const action::CheckNode& /*check*/) { return "check-node"; }
+  std::string operator()(const action::TakeStacks& /*take*/) { return "take-stacks"; }
   std::string operator()(const action::Finish& /*finish*/) { return "finish"; }
   std::string operator()(const action::ReadResult& /*read*/) { return "read-result"; }
   std::string operator()(const action::StartWorkers& start) {
@@ -83,7 +114,9 @@ struct ActionText {
   }
   std::string operator()(const action::RunUntil& run) { return "run-until " + At(run.until); }
   std::string operator()(const action::ResumeWorkers& /*resume*/) { return "resume-workers"; }
-  std::string operator()(const action::StopWorkers& /*stop*/) { return "stop-workers"; }
+  std::string operator()(const action::StopWorkers& stop) {
+    return stop.signal == SIGTERM ? "stop-workers" : StrCat("stop-workers signal=", stop.signal);
+  }
   std::string operator()(const action::KillWorkers& /*kill*/) { return "kill-workers"; }
   std::string operator()(const action::SetTimer& timer) { return "set-timer " + At(timer.at); }
   std::string operator()(const action::Exit& exit) {
@@ -96,7 +129,7 @@ struct ActionText {
 class SupervisorScenario : public testing::TestWithParam<std::string> {};
 
 TEST_P(SupervisorScenario, Plays) {
-  LaunchOptions options{.store_url = "etcd://store"};
+  LaunchOptions options{.node = {.min_peers = 2}, .store_url = "etcd://store"};
   Supervisor supervisor(options);
   const auto step = [&](const ScenarioInput& in) {
     std::vector<std::string> lines;
@@ -104,6 +137,10 @@ TEST_P(SupervisorScenario, Plays) {
       options.workers = in.Number("workers", 1);
       options.run_in_doubt = in.Has("run-in-doubt");
       options.outage_limit = in.Time("outage-limit", options.outage_limit);
+      options.hang_timeout = in.Time("hang-timeout", options.hang_timeout);
+      options.preemption_grace = in.Time("preemption-grace", kForever);
+      options.node_check = in.Text("node-check");
+      if (in.Has("fatal")) options.fatal_exit_codes = {in.Number("fatal")};
       return lines;
     }
     for (const auto& action : supervisor.Step(EventOf(in), TimePoint(in.time()))) {

@@ -66,6 +66,8 @@ std::string Gist(const Txn& txn) {
     } else if (kv.key.starts_with(kRostersPrefix)) {
       const Roster roster = Decode<Roster>({}, kv).value();
       for (const Peer& peer : roster.peers) text += StrCat(peer.rank == 0 ? ": " : " ", peer.name);
+    } else if (kv.key.starts_with(kPastRoundsPrefix) && text.empty()) {
+      text = " the cause and its cost";
     } else if (kv.key == kRefusalsKey) {
       text += StrCat(" refusal: ", Decode<Refusals>({}, kv).value().back().error.message());
     } else if (kv.key == kProgressKey) {

@@ -74,7 +74,7 @@ TEST_P(Record, StaysBounded) {
   EXPECT_EQ(status.events.back().generation, 51);
   EXPECT_EQ(status.first_failure.value().stderr_tail, tail.substr(tail.size() - 8192));
   EXPECT_EQ(status.first_failure->exit_code, -3);
-  EXPECT_LT(Keys().size(), 75);
+  EXPECT_LT(Keys().size(), 110);  // 64 events, 32 past rounds, and a few more.
 }
 
 TEST_P(Record, IsKeptForSevenDaysByDefault) {

@@ -69,6 +69,10 @@ TEST_F(Codec, EveryRecordSurvivesAndDamageIsFound) {
   CheckRecord(LogEntry{1, {.time = std::chrono::system_clock::now(), .kind = "round"}});
   CheckRecord(Note{"note"});
   CheckRecord(WorkerFailure{.node = "a", .exit_code = -1, .stderr_tail = "tail"});
+  CheckRecord(PastRound{.generation = 2, .cause = RestartCause{.node = "a"}});
+  CheckRecord(WorkerActivity{.rank = 3, .detail = "barrier", .node = "a"});
+  CheckRecord(Stacks{{{{0, 2}, "here"}}});
+  CheckRecord(Pauses{.total = Duration(5)});
   CheckRecord(Gathered{.values = {"x", ""}});
 }
 
@@ -81,7 +85,7 @@ TEST_F(Codec, TheStoredFormatIsAsDocumented) {
             "0201620000"
             "030a034201"
             "000000"
-            "00");
+            "000000");
 }
 
 TEST_F(Codec, TheChecksumIsCrc32) {

@@ -106,14 +106,18 @@ void SimulatedNode::Do(const action::CheckRound& /*check*/) {
 }
 
 void SimulatedNode::Do(const action::ReportFailure& report) {
-  call_ = rendezvous::ReportFailure(
-      round_, report.failure, plan_.options.node.max_restarts, {},
-      [this](const auto& told) { Post(event::FailureReported{told.status()}); });
+  call_ = session_.ReportFailure(round_, report.failure, {}, [this](const auto& told) {
+    Post(event::FailureReported{told.status()});
+  });
 }
 
-void SimulatedNode::Do(const action::AnnounceShutdown& /*announce*/) {
-  call_ =
-      rendezvous::RequestRestart(round_, "it is shutting down", {}, [](const auto& /*told*/) {});
+void SimulatedNode::Do(const action::GiveNotice& notice) {
+  call_ = session_.GiveNotice(round_, notice.signal, {.timeout = kForever},
+                              [this](const auto& /*told*/) { Post(event::NoticeGiven{}); });
+}
+
+void SimulatedNode::Do(const action::RecordPause& pause) {
+  call_ = rendezvous::RecordPause(round_, pause.span, {}, [](const auto& /*told*/) {});
 }
 
 void SimulatedNode::Do(const action::Finish& /*finish*/) {
@@ -154,9 +158,7 @@ void SimulatedNode::Do(const action::KillWorkers& /*kill*/) {
 }
 
 void SimulatedNode::WorkersGoneAfter(Duration wait) {
-  gone_ = loop_.After(wait, [this] {
-    if (!paused_) Do(action::KillWorkers{});
-  });
+  gone_ = loop_.After(wait, [this] { Do(action::KillWorkers{}); });
 }
 
 void SimulatedNode::Do(const action::SetTimer& timer) {

@@ -28,7 +28,7 @@ class SimulatedNode {
                 std::function<void(const SimulatedNode&)> on_work);
 
   void Start() { Post(launch::event::Start{}); }
-  void Shutdown() { Post(launch::event::Shutdown{}); }
+  void Shutdown() { Post(launch::event::Shutdown{.notice = SIGTERM}); }
   void EndWorkers(int code);
   // A frozen launcher takes no event, but its guards and workers go on.
   void SetFrozen(bool frozen);
@@ -52,7 +52,11 @@ class SimulatedNode {
   void Do(const launch::action::Join& join);
   void Do(const launch::action::CheckRound& check);
   void Do(const launch::action::ReportFailure& report);
-  void Do(const launch::action::AnnounceShutdown& announce);
+  void Do(const launch::action::GiveNotice& notice);
+  void Do(const launch::action::RecordPause& pause);
+  void Do(const launch::action::SetActivity& /*set*/) {}
+  void Do(const launch::action::CheckNode& /*check*/) { Post(launch::event::NodeChecked{}); }
+  void Do(const launch::action::TakeStacks& /*take*/) {}
   void Do(const launch::action::Finish& finish);
   void Do(const launch::action::ReadResult& read);
   void Do(const launch::action::StartWorkers& start);

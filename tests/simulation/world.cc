@@ -46,7 +46,7 @@ World::World(const ScenarioInput& job)
   loop_.Run([this] {
     watch_ = core::Access::ClientOf(observer_)
                  .WithPrefix(rendezvous::JobPrefix("job"))
-                 .Watch(KeyRange::Between("m/", "state-"), std::nullopt,
+                 .Watch(KeyRange::Between("m/", "state-b"), std::nullopt,
                         [this](const auto& update) { Observe(update); });
   });
 }
@@ -61,12 +61,16 @@ World::~World() {
 void World::Observe(const absl::StatusOr<WatchUpdate>& update) {
   std::vector<KeyValue> puts = update.value().snapshot.value_or(std::vector<KeyValue>());
   if (update->snapshot) state_ = {};
+  if (update->snapshot) aside_.clear();
   for (const Event& event : update->events) {
     if (event.type == Event::Type::kPut) puts.push_back(event.kv);
+    if (event.type == Event::Type::kDelete) aside_.erase(event.kv.key);
   }
   for (const KeyValue& kv : puts) {
     if (kv.key == rendezvous::kStateKey) {
       auditor_.Stored(state_ = rendezvous::Decode<rendezvous::State>({}, kv).value());
+    } else if (kv.key.starts_with(rendezvous::kAsidePrefix)) {
+      aside_.insert(kv.key);
     } else if (kv.key.starts_with(rendezvous::kMembersPrefix)) {
       const auto record = rendezvous::Decode<rendezvous::MemberRecord>({}, kv).value();
       auditor_.Waits(record.value);
@@ -114,6 +118,11 @@ void World::Apply(const ScenarioInput& in, Host& host) {
   const std::string& what = in.name();
   const SimulatedNetwork network = host.client.network();
   if (what == "partition") return network.Partition();
+  if (what == "drain" || what == "admit") {
+    if (state_.revision == 0) return;
+    return (what == "drain" ? DrainNode : AdmitNode)(observer_, "job", host.node->name(), {})
+        .IgnoreError();
+  }
   if (what == "stall" || what == "freeze") network.Stall();
   if (what == "heal") network.Heal();
   if (what == "lossy") {
@@ -180,8 +189,11 @@ bool World::IsWhole() const {
   std::set<std::string> names;
   int settled = 0;
   for (const SimulatedNode* node : LiveNodes()) {
-    names.insert(node->name());
     const bool done = node->state() == launch::Supervisor::State::kFinishing;
+    // One that is drained keeps its rank while the job cannot do without it.
+    if (node->settled() || !aside_.contains(rendezvous::AsideKey(node->name()))) {
+      names.insert(node->name());
+    }
     if (!done && !node->settled()) continue;
     if (node->round()->change || node->round()->sealed.revision != state_.revision) return false;
     ++settled;

@@ -3,6 +3,7 @@
 //   job seed=1 min=2 max=3 restarts=1 [gathers] [store-ignores-guards]    the first line
 //   start node=a [name=b] [timeout=1s] [stopping=2s]     of each join, and of its workers
 //   kill, shutdown, worker-fails, worker-succeeds        each with node=a
+//   drain, admit                                         likewise
 //   partition, stall, freeze, heal                       likewise; freeze stops the launcher too
 //   lossy node=a percent=5 jitter=0.04s                  lost, late and repeated messages
 //   heal-all, restart-job, stop-job, compact, wipe, wait
@@ -12,6 +13,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,6 +63,7 @@ class World {
   core::Loop& loop_;
   core::Pending watch_;
   rendezvous::State state_;
+  std::set<std::string> aside_;  // The keys of those that are drained or quarantined.
   std::list<Host> hosts_;
   Duration leases_void_until_{};
   std::size_t reported_ = 0;

@@ -112,6 +112,7 @@ absl::StatusOr<int> Launch(Invocation& invocation, LaunchOptions options, Signal
   if (!store.ok()) return store.status();
 
   options.node.hosts_store = invocation.hosts_store();
+  invocation.SetReleaseCommand(options);
   if (options.store_url.empty()) options.store_url = CurrentEnvironment()["ETCDCTL_ENDPOINTS"];
   options.store_url = invocation.arguments().Find("endpoints").value_or(options.store_url);
   options.begin_generation = [&](std::int64_t generation, const CallOptions& call) {

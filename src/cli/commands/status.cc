@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/job_finder.h"
 #include "cli/job_report.h"
+#include "launch/report.h"
 
 namespace muster::cli {
 namespace {
@@ -16,7 +17,14 @@ absl::StatusOr<int> Status(Invocation& invocation) {
   if (!invocation.arguments().Flag("watch")) {
     const auto status = GetJobStatus(job->store, job->id, invocation.call());
     if (!status.ok()) return AbsenceIsNo(status.status());
-    return Print(json ? StatusJson(*status).Line() : StatusText(*status));
+    if (json) return Print(StatusJson(*status).Line());
+    std::string text = StatusText(*status);
+    if (status->cause) {
+      const auto stacks = GetStacks(job->store, job->id, *status->cause, invocation.call());
+      if (!stacks.ok()) return stacks.status();
+      if (!stacks->empty()) text += "\nThis is " + launch::StacksText(*stacks) + "\n";
+    }
+    return Print(text);
   }
   const bool redraw = !json && isatty(STDOUT_FILENO) != 0;
   std::string shown;

@@ -31,6 +31,8 @@ constexpr Flag kNodeFlags[] = {
      "The silence after which a node is dead (default 10s, more in a large job)"},
     {"rejoin-timeout", "D", "", "", "How long a live member's place is held for it (default 1m)"},
     {"retention", "D", "", "", "How long the job's record outlives it (default 7d)"},
+    {"topology", "A/B", "", "", "Where this node is in the network; neighbours get adjacent ranks"},
+    {"node-multiple", "K", "", "", "Keep the number of nodes a multiple of K"},
 };
 
 constexpr Flag kFlags[] = {
@@ -39,6 +41,15 @@ constexpr Flag kFlags[] = {
      "Workers on this node: a number (default 1), gpu, xpu, npu, cpu or auto"},
     {"max-restarts", "R", "max-restart", "PET_MAX_RESTARTS,PADDLE_MAX_RESTART",
      "How often a failed worker may restart the job (default 3)"},
+    {"restart-window", "D", "", "", "A healthy stretch that refills the restarts (default 1h)"},
+    {"fatal-exit-codes", "N,...", "", "", "Exit codes that end the job at once"},
+    {"hang-timeout", "D", "", "",
+     "How long others may wait for a stopped or idle worker (default 5m; 0: off)"},
+    {"busy-timeout", "D", "", "", "How long they may wait for a busy one (default: no limit)"},
+    {"node-check", "CMD", "", "", "A shell line that must succeed for this node to take a rank"},
+    {"preload", "[=MODULES]", "", "",
+     "Keep a standby for each worker, with these imported (default: PyTorch)"},
+    {"on-event", "CMD", "", "", "A shell line that gets each event of the job, as JSON on stdin"},
     {"devices", "ID,...", "gpus,xpus,npus,selected-gpus", "PADDLE_DEVICES",
      "The devices to share out"},
     {"role", "NAME", "", "PET_ROLE", "The workers' ROLE_NAME"},
@@ -50,6 +61,8 @@ constexpr Flag kFlags[] = {
     {"timeout", "D", "", "", "The longest wait for a round (default 10m)"},
     {"grace-period", "D", "shutdown-timeout", "PET_SHUTDOWN_TIMEOUT,TORCH_ELASTIC_SHUTDOWN_TIMEOUT",
      "Between TERM and KILL (default 10s)"},
+    {"preemption-grace", "D", "", "",
+     "The same after TERM to a launcher, or a drain (default: until it is killed)"},
     {"finish-timeout", "D", "", "", "How long a node that is done waits (default: no limit)"},
     {"outage-limit", "D", "", "", "How long workers stay paused for the store (default 5m)"},
     {"run-in-doubt", "", "", "", "Do not pause them; they may then run beside their successors"},

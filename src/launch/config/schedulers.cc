@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "io/text_file.h"
 #include "launch/config/raw_settings.h"
@@ -59,6 +60,16 @@ bool SpansSteps(const RawSettings& raw, std::int64_t step_nodes) {
   return step_nodes < (has_store ? size.max_peers : size.min_peers);
 }
 
+// "s0.s4.node1" with the pattern "switch.switch.node" is the path s0/s4.
+void OfferSlurmTopology(const Environment& env, RawSettings& raw) {
+  const std::vector<std::string> pattern =
+      absl::StrSplit(Variable(env, "SLURM_TOPOLOGY_ADDR_PATTERN"), '.');
+  std::vector<std::string> path = absl::StrSplit(Variable(env, "SLURM_TOPOLOGY_ADDR"), '.');
+  path.resize(std::min(path.size(), pattern.size() - 1));
+  if (!path.empty())
+    raw.Offer("topology", Implied(absl::StrJoin(path, "/"), "SLURM_TOPOLOGY_ADDR"));
+}
+
 absl::Status ReadSlurm(const Environment& env, const Value& job, RawSettings& raw) {
   const auto number = job.Integer(0, UINT_MAX);
   if (!number.ok()) return number.status();
@@ -75,6 +86,7 @@ absl::Status ReadSlurm(const Environment& env, const Value& job, RawSettings& ra
                                (requeues.empty() ? "" : "-r" + requeues),
                            job.source));
   OfferMasterVariables(env, raw);
+  OfferSlurmTopology(env, raw);
 
   auto list = FirstOf(env, {"SLURM_STEP_NODELIST"});
   if (!list || !step_is_job) list = FirstOf(env, {"SLURM_JOB_NODELIST", "SLURM_NODELIST"});

@@ -17,6 +17,8 @@ namespace launch {
 namespace {
 
 constexpr Duration kTtlPerNode{6};
+// PyTorch imports the second when an optimiser is made, and that takes as long as the first.
+constexpr const char* kPyTorchModules = "torch,torch._dynamo";
 
 // Copies settings into options. One that was not given is recorded with the option's default.
 class Reader {
@@ -67,7 +69,7 @@ absl::Status CheckAddresses(const RawSettings& raw) {
 
 // These would be taken for another job, node, folder or device.
 absl::Status CheckNames(const RawSettings& raw) {
-  for (const char* name : {"job", "name", "host", "log-dir"}) {
+  for (const char* name : {"job", "name", "host", "log-dir", "topology"}) {
     const Value* value = raw.Get(name);
     if (value == nullptr) continue;
     const absl::Status clean = core::CheckNothingStray(value->text);
@@ -162,6 +164,18 @@ absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
   read.Integer("nproc-per-node", 1, kMaxWorkers, options.workers);
   read.Text("role", options.role);
   read.Time("grace-period", options.grace_period);
+  read.Time("preemption-grace", options.preemption_grace);
+  read.Time("hang-timeout", options.hang_timeout);
+  read.Time("busy-timeout", options.busy_timeout);
+  read.Time("restart-window", options.node.restart_window);
+  read.Text("node-check", options.node_check);
+  read.Text("on-event", options.event_command);
+  if (raw.Flag("preload")) raw.Set("preload", {kPyTorchModules, raw.Get("preload")->source});
+  options.preload = SplitList(raw.Text("preload"));
+  for (const std::string& code : SplitList(raw.Text("fatal-exit-codes"))) {
+    read.Take(Value{code, raw.Get("fatal-exit-codes")->source}.Integer(1, 255),
+              options.fatal_exit_codes.emplace_back());
+  }
   read.Text("log-dir", options.log_dir);
   read.Text("prefix", options.console.prefix);
   for (const std::string& rank : SplitList(raw.Text("local-ranks-filter"))) {
@@ -225,6 +239,8 @@ absl::Status ReadNodeSettings(RawSettings& raw, LaunchOptions& options) {
   read.Text("host", node.address);
   read.Text("value", options.value);
   read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
+  read.Text("topology", node.topology);
+  read.Integer("node-multiple", 1, node.max_peers, node.node_multiple);
   read.Time("last-call", node.last_call);
   // Heartbeats compete with the joins, which take longer in a larger job.
   node.heartbeat_ttl = std::max(

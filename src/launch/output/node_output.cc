@@ -16,6 +16,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "launch/shared_stdin.h"
+#include "rendezvous/job_json.h"
 
 namespace muster::launch {
 namespace {
@@ -75,19 +76,27 @@ absl::StatusOr<NodeOutput> NodeOutput::Create(const LaunchOptions& options,
   return output;
 }
 
-std::string NodeOutput::BeginGeneration(std::int64_t generation, const std::string& stamp) {
+std::string NodeOutput::BeginGeneration(const Roster& roster) {
   if (options_->log_dir.empty()) return "";
-  log_folder_ =
-      absl::StrCat(JobFolder(*options_), "/", FileName(stamp), "-generation-", generation);
-  return core::MakeFolders(log_folder_).ok() ? log_folder_ : "";
+  // The stamp tells apart runs whose generations both count from 1.
+  log_folder_ = absl::StrCat(JobFolder(*options_), "/", FileName(roster.nodes[0].stamp),
+                             "-generation-", roster.round.generation);
+  if (!core::MakeFolders(log_folder_).ok()) return "";
+  // Of the nodes that share the folder, the first writes it.
+  const std::string path = log_folder_ + "/ranks.json";
+  if (auto file = core::OpenFile(path, O_WRONLY | O_CREAT | O_EXCL); file.ok()) {
+    files_->Write(std::make_shared<Destination>(Destination{*std::move(file), core::Quote(path)}),
+                  RankMap(roster));
+  }
+  return log_folder_;
 }
 
-std::shared_ptr<Destination> NodeOutput::NewLogFile(const std::string& stem) {
+std::shared_ptr<Destination> NodeOutput::NewLogFile(const std::string& stem, const char* ending) {
   if (options_->log_dir.empty()) return nullptr;
   const std::string folder = log_folder_.empty() ? JobFolder(*options_) : log_folder_;
   for (int taken = 0;; ++taken) {
     const std::string path =
-        absl::StrCat(folder, "/", stem, taken == 0 ? "" : absl::StrCat(".", taken), ".log");
+        absl::StrCat(folder, "/", stem, taken == 0 ? "" : absl::StrCat(".", taken), ending);
     absl::StatusOr<core::Fd> file = core::OpenFile(path, O_WRONLY | O_CREAT | O_EXCL);
     if (file.ok()) {
       return std::make_shared<Destination>(Destination{*std::move(file), core::Quote(path)});
@@ -113,10 +122,24 @@ std::unique_ptr<WorkerStream> NodeOutput::Open(core::Fd pipe, LogStream stream, 
       GetsTerminal(options_->workers));
 }
 
-void NodeOutput::WriteFailure(const std::string& node, const std::string& report) {
-  if (auto file = NewLogFile("failure." + FileName(node))) {
+void NodeOutput::WriteReport(const std::string& kind, const std::string& node,
+                             const std::string& report) {
+  if (auto file = NewLogFile(kind + "." + FileName(node))) {
     files_->Write(std::move(file), report + "\n");
   }
+}
+
+void NodeOutput::WriteEvent(const std::string& node, const LaunchEvent& event) {
+  // The first comes before any generation's folder, so the file is in the job's.
+  if (!events_) events_ = NewLogFile("events." + FileName(node), ".jsonl");
+  if (!*events_) return;
+  core::Json json = core::Json::Object();
+  json.Set("time", rendezvous::FormatTime(std::chrono::system_clock::now())).Set("node", node);
+  json.Set("generation", event.generation).Set("kind", ToString(event.kind));
+  if (event.rank >= 0) json.Set("rank", event.rank);
+  if (event.pid != 0) json.Set("pid", event.pid);
+  if (!event.exit.ok()) json.Set("exit_code", event.exit.code);
+  files_->Write(*events_, json.Set("message", event.message).Line());
 }
 
 bool NodeOutput::reader_gone() const {

@@ -3,10 +3,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 
 #include "launch/output/worker_stream.h"
+#include "launch/roster.h"
 #include "muster/launcher.h"
 
 namespace muster::launch {
@@ -20,12 +22,12 @@ class NodeOutput {
   static absl::StatusOr<NodeOutput> Create(const LaunchOptions& options,
                                            const std::function<void()>& wake);
 
-  // Returns the generation's log folder, or "" if it has none. `stamp` tells apart runs whose
-  // generations both count from 1.
-  std::string BeginGeneration(std::int64_t generation, const std::string& stamp);
+  // Returns the generation's log folder, or "" if it has none.
+  std::string BeginGeneration(const Roster& roster);
   // A log file that cannot be made counts as lost output, and does not keep a worker from starting.
   std::unique_ptr<WorkerStream> Open(core::Fd pipe, LogStream stream, int rank, int local_rank);
-  void WriteFailure(const std::string& node, const std::string& report);
+  void WriteReport(const std::string& kind, const std::string& node, const std::string& report);
+  void WriteEvent(const std::string& node, const LaunchEvent& event);
 
   // Nobody reads the console any more.
   bool reader_gone() const;
@@ -34,11 +36,12 @@ class NodeOutput {
 
  private:
   explicit NodeOutput(const LaunchOptions& options) : options_(&options) {}
-  std::shared_ptr<Destination> NewLogFile(const std::string& stem);
+  std::shared_ptr<Destination> NewLogFile(const std::string& stem, const char* ending = ".log");
 
   const LaunchOptions* options_;
   std::unique_ptr<AsyncWriter> files_, first_console_, second_console_;
   Route stdout_, stderr_;
+  std::optional<std::shared_ptr<Destination>> events_;
   std::string log_folder_;
   absl::Status missing_log_;
 };

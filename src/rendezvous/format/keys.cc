@@ -37,6 +37,22 @@ std::string ReplacedKey(LeaseId lease) {
 
 std::string WorkingKey(std::string_view name) { return std::string(kWorkingPrefix) + Escape(name); }
 
+std::string AsideKey(std::string_view name) { return std::string(kAsidePrefix) + Escape(name); }
+
+std::string SavingKey(std::string_view name) { return std::string(kSavingPrefix) + Escape(name); }
+
+std::string ActivityKey(WorkerActivity::Kind kind) {
+  return std::string(kActivityPrefix).append(ToString(kind));
+}
+
+std::string PastRoundKey(std::int64_t generation) {
+  return absl::StrCat(std::string(kPastRoundsPrefix), absl::Dec(generation, absl::kZeroPad19));
+}
+
+std::string StacksPrefix(std::int64_t generation) {
+  return absl::StrCat("x/stacks/", absl::Dec(generation, absl::kZeroPad19), "/");
+}
+
 std::string FinishedKey(int rank) { return std::string(kFinishedPrefix) + std::to_string(rank); }
 
 std::string LogKey(std::int64_t sequence) {

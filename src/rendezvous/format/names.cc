@@ -47,6 +47,19 @@ void SortNaturally(std::vector<std::string>& names) {
   std::sort(names.begin(), names.end(), NaturalLess);
 }
 
+std::string_view Head(std::string_view text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  for (int i = 0; i < 3 && (text[bytes] & 0xc0) == 0x80; ++i) --bytes;
+  return text.substr(0, bytes);
+}
+
+std::string_view Tail(std::string_view text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  text.remove_prefix(text.size() - bytes);
+  for (int i = 0; i < 3 && (text[0] & 0xc0) == 0x80; ++i) text.remove_prefix(1);
+  return text;
+}
+
 std::string Show(std::string_view name) {
   const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != ',' && c != '"'; };
   const bool as_is = !name.empty() && std::all_of(name.begin(), name.end(), plain);

@@ -1,4 +1,4 @@
-// Nodes' names, sorted and shown as people expect.
+// Nodes' names and other text, sorted, cut and shown as people expect.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,10 @@ namespace muster::rendezvous {
 // Runs of digits compare as numbers: n7 before n66. A strict total order.
 bool NaturalLess(std::string_view a, std::string_view b);
 void SortNaturally(std::vector<std::string>& names);
+
+// These cut between characters, so that UTF-8 stays valid.
+std::string_view Head(std::string_view text, std::size_t bytes);
+std::string_view Tail(std::string_view text, std::size_t bytes);
 
 // A plain name as it is, and any other quoted and escaped.
 std::string Show(std::string_view name);

@@ -11,6 +11,8 @@
 #include "base/text.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/limits.h"
+#include "rendezvous/format/messages.h"
+#include "rendezvous/format/names.h"
 
 namespace muster::rendezvous {
 namespace {
@@ -35,23 +37,31 @@ template <>
 constexpr char kKind<WorkerFailure> = 'F';
 template <>
 constexpr char kKind<Gathered> = 'G';
+template <>
+constexpr char kKind<PastRound> = 'P';
+template <>
+constexpr char kKind<WorkerActivity> = 'W';
+template <>
+constexpr char kKind<Stacks> = 'K';
+template <>
+constexpr char kKind<Pauses> = 'U';
 
 constexpr std::size_t kAddressBytes = 16;
 constexpr std::size_t kMaxSentenceBytes = 8 * kMaxMessageBytes;
-constexpr std::int64_t kMaxTimeMillis = 9'000'000'000'000;  // The system clock holds no more.
 
-// Cuts between characters, so that UTF-8 stays valid.
-std::string_view Head(std::string_view text, std::size_t bytes) {
-  if (text.size() <= bytes) return text;
-  for (int i = 0; i < 3 && (text[bytes] & 0xc0) == 0x80; ++i) --bytes;
-  return text.substr(0, bytes);
+template <class Record>
+void ReadMessage(Reader& in, Record& record) {
+  in.Require(FromMessage(in.Text(kMaxCompressedBytes), record), "its message does not parse");
 }
 
-std::string_view Tail(std::string_view text, std::size_t bytes) {
-  if (text.size() <= bytes) return text;
-  text.remove_prefix(text.size() - bytes);
-  for (int i = 0; i < 3 && (text[0] & 0xc0) == 0x80; ++i) text.remove_prefix(1);
-  return text;
+// These records are one Protobuf message and no more.
+template <class Record>
+void Read(Reader& in, Record& record) {
+  ReadMessage(in, record);
+}
+template <class Record>
+std::string Framed(const Record& record) {
+  return Writer().Text(ToMessage(record)).Frame(kKind<Record>);
 }
 
 void Write(Writer& out, const Settings& settings) {
@@ -81,13 +91,17 @@ void Read(Reader& in, State& state) {
   // A cause that a later version adds is read as a restart.
   const int cause = in.Int();
   state.cause.kind =
-      cause > static_cast<int>(Cause::Kind::kEnded) ? Cause::Kind::kRestart : Cause::Kind(cause);
+      cause > static_cast<int>(Cause::Kind::kDrain) ? Cause::Kind::kRestart : Cause::Kind(cause);
   state.cause.peer = in.Text(kMaxNameBytes);
   state.cause.detail = in.Text(kMaxMessageBytes);
   state.cause.token = in.Bits();
   state.members = in.Revisions();
   state.cause.lost = in.Revisions();
-  state.has_unfinished_key = !in.AtEnd() && in.Flag();
+  if (!in.AtEnd()) {
+    state.has_unfinished_key = in.Flag();
+    state.cause.signal = in.Int(kMaxSignal);
+    ReadMessage(in, state.history);
+  }
   in.Require(state.run > 0 && state.generation > 0, "it counts from 0");
   in.Require(state.last_sealed <= state.generation, "its last round is yet to come");
   in.Require(state.phase != Phase::kSealed ||
@@ -116,6 +130,9 @@ void Read(Reader& in, MemberRecord& record) {
   record.lost.spares = in.Int();
   record.lost.restarts = in.Int();
   record.saw_a_seal = in.Flag();
+  record.topology = in.Text(kMaxNameBytes);
+  record.unfit = in.Text(kMaxMessageBytes);
+  if (in.Flag()) ReadMessage(in, record.failure.emplace());
 }
 
 void Read(Reader& in, Roster& roster) {
@@ -133,6 +150,7 @@ void Read(Reader& in, Roster& roster) {
   in.Require(in.Int(kMaxPeers) == size, "its names and values do not pair up");
   for (Peer& peer : roster.peers) peer.value = in.Text(kMaxValueBytes);
   in.Require(size > 0, "it lacks a name");
+  if (!in.AtEnd()) roster.topology = in.Texts(size, kMaxNameBytes);
 }
 
 void Read(Reader& in, Refusals& refusals) {
@@ -176,6 +194,10 @@ void Read(Reader& in, WorkerFailure& failure) {
   failure.signal = in.Signed();
   failure.stderr_tail = in.Text(kMaxStderrBytes);
   failure.generation = in.Number();
+  if (in.AtEnd()) return;
+  std::string tail = std::move(failure.stderr_tail);
+  ReadMessage(in, failure);
+  failure.stderr_tail = std::move(tail);
 }
 
 void Read(Reader& in, Gathered& gathered) {
@@ -204,7 +226,8 @@ std::string Encode(const State& state) {
   out.Number(static_cast<int>(state.cause.kind)).Text(state.cause.peer);
   out.Text(Head(state.cause.detail, kMaxMessageBytes)).Number(state.cause.token);
   out.Revisions(state.members).Revisions(state.cause.lost);
-  return out.Number(state.has_unfinished_key ? 1 : 0).Frame(kKind<State>);
+  out.Number(state.has_unfinished_key ? 1 : 0).Number(state.cause.signal);
+  return out.Text(ToMessage(state.history)).Frame(kKind<State>);
 }
 
 std::string Encode(const MemberRecord& record) {
@@ -217,7 +240,10 @@ std::string Encode(const MemberRecord& record) {
   const LostJob& lost = record.lost;
   out.Number(static_cast<int>(lost.doubt)).Number(lost.generation).Number(lost.size);
   out.Number(lost.spares).Number(lost.restarts);
-  return out.Number(record.saw_a_seal ? 1 : 0).Frame(kKind<MemberRecord>);
+  out.Number(record.saw_a_seal ? 1 : 0).Text(record.topology);
+  out.Text(Head(record.unfit, kMaxMessageBytes)).Number(record.failure ? 1 : 0);
+  if (record.failure) out.Text(ToMessage(*record.failure));
+  return out.Frame(kKind<MemberRecord>);
 }
 
 std::string Encode(const Roster& roster) {
@@ -227,7 +253,7 @@ std::string Encode(const Roster& roster) {
     out.Number(roster.peers.size());
     for (const Peer& peer : roster.peers) out.Text(peer.*field);
   }
-  return out.FrameCompressed(kKind<Roster>);
+  return out.Texts(roster.topology).FrameCompressed(kKind<Roster>);
 }
 
 std::string Encode(const Refusals& refusals) {
@@ -267,12 +293,19 @@ std::string Encode(const WorkerFailure& failure) {
   out.Text(Head(failure.node, kMaxNameBytes));
   out.Signed(failure.rank).Signed(failure.exit_code).Signed(failure.signal);
   out.Text(Tail(failure.stderr_tail, kMaxStderrBytes)).Number(failure.generation);
-  return out.Frame(kKind<WorkerFailure>);
+  WorkerFailure rest = failure;
+  rest.stderr_tail.clear();
+  return out.Text(ToMessage(rest)).Frame(kKind<WorkerFailure>);
 }
 
 std::string Encode(const Gathered& gathered) {
   return Writer().Text(gathered.error).Texts(gathered.values).FrameCompressed(kKind<Gathered>);
 }
+
+std::string Encode(const PastRound& round) { return Framed(round); }
+std::string Encode(const WorkerActivity& activity) { return Framed(activity); }
+std::string Encode(const Stacks& stacks) { return Framed(stacks); }
+std::string Encode(const Pauses& pauses) { return Framed(pauses); }
 
 template <class Record>
 absl::StatusOr<Record> Decode(const core::View& keys, const KeyValue& kv) {
@@ -300,6 +333,10 @@ template absl::StatusOr<LogEntry> Decode(const core::View&, const KeyValue&);
 template absl::StatusOr<Note> Decode(const core::View&, const KeyValue&);
 template absl::StatusOr<WorkerFailure> Decode(const core::View&, const KeyValue&);
 template absl::StatusOr<Gathered> Decode(const core::View&, const KeyValue&);
+template absl::StatusOr<PastRound> Decode(const core::View&, const KeyValue&);
+template absl::StatusOr<WorkerActivity> Decode(const core::View&, const KeyValue&);
+template absl::StatusOr<Stacks> Decode(const core::View&, const KeyValue&);
+template absl::StatusOr<Pauses> Decode(const core::View&, const KeyValue&);
 
 absl::Status Damaged(const core::View& keys, std::string_view key, const char* fault) {
   return AtKey(keys, key, absl::DataLossError(absl::StrCat("is damaged: ", fault)));

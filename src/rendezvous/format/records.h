@@ -1,6 +1,7 @@
 // What a job keeps in the store. Enumerators are stored by number, so they are only appended.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,6 +14,8 @@
 #include "store/view.h"
 
 namespace muster::rendezvous {
+
+using WallTime = std::chrono::system_clock::time_point;
 
 // Tells one Master from another of the same name. Never 0.
 using Incarnation = std::uint64_t;
@@ -38,6 +41,7 @@ struct Cause {
     kWorkerFailed,
     kStoreReset,
     kEnded,
+    kDrain,
   };
 
   Kind kind = Kind::kOpened;
@@ -46,6 +50,25 @@ struct Cause {
   // Whoever asked for it, so that they know their own write; for kPeerReplaced, the older node.
   Incarnation token = 0;
   RevisionList lost{};  // For kPeerLost: the revisions of the records that are gone.
+  int signal = 0;       // Of a notice or a drain.
+  int rank = -1;        // The peer's, if it is lost, leaves or is drained. Only History keeps it.
+};
+
+// What a run remembers of its rounds. proto/muster_job.proto explains the fields.
+struct History {
+  WallTime changed_at{};
+  WallTime started_at{};
+  int nodes = 0;
+  std::optional<RestartCause> cause{};
+  std::int64_t settled = 0;
+  bool charged = false;
+  Duration healthy{};
+  int quick_failures = 0;
+  std::string suspect{};
+  int suspect_restarts = 0;
+  std::string moved_from{};
+  int moved_rank = 0;
+  TimeAccount time{};
 };
 
 enum class Phase { kOpen, kSealed, kCompleted, kFailed };
@@ -74,6 +97,7 @@ struct State {
   Cause cause{};
   RevisionList members{};           // While sealed: the revisions of the members' records, by rank.
   bool has_unfinished_key = false;  // kUnfinishedKey was put with this seal.
+  History history{};
 
   // From the keys, not from the value.
   bool completed_by_delete = false;  // The store was full, so what it holds is still the seal.
@@ -122,12 +146,16 @@ struct MemberRecord {
   bool has_working_key = false;  // It was put with this record.
   LostJob lost{};
   bool saw_a_seal = false;  // It took part in this run before, as a member or a spare.
+  std::string topology{};
+  std::string unfit{};
+  std::optional<WorkerFailure> failure{};  // What it saw in its last round.
 };
 
 struct Roster {
   Revision read_at = 0;  // A record that is listed here by name was the one at this revision.
   int restarts = 0;
-  std::vector<Peer> peers{};  // By rank.
+  std::vector<Peer> peers{};            // By rank.
+  std::vector<std::string> topology{};  // By rank, or none.
 };
 
 // The error for the nodes whose records have these revisions.
@@ -158,6 +186,16 @@ struct Gathered {
   std::vector<std::string> values{};
 };
 
+// Of one node's workers.
+struct Stacks {
+  std::vector<StackGroup> groups{};
+};
+
+struct Pauses {
+  Duration total{};
+  std::vector<TimeSpan> latest{};
+};
+
 std::string Encode(const State& state);
 std::string Encode(const MemberRecord& record);
 std::string Encode(const Roster& roster);
@@ -167,6 +205,10 @@ std::string Encode(const LogEntry& entry);
 std::string Encode(const Note& note);
 std::string Encode(const WorkerFailure& failure);
 std::string Encode(const Gathered& gathered);
+std::string Encode(const PastRound& round);
+std::string Encode(const WorkerActivity& activity);
+std::string Encode(const Stacks& stacks);
+std::string Encode(const Pauses& pauses);
 
 // For any of the types above. `kv` was read through `keys`; an error names its whole key.
 template <class Record>

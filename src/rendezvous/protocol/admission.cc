@@ -78,16 +78,39 @@ core::TimePoint LastCallEnds(const DecisionInput& in, const Members& newcomers, 
   return end;
 }
 
-// Old names go first, then the store's host, then whoever came first.
-void KeepBest(const DecisionInput& in, Members& newcomers, std::size_t room) {
-  if (newcomers.size() <= room) return;
-  const auto priority = [&](const Member* member) {
-    return std::tuple(!in.last_round.contains(member->name), !member->record.hosts_store,
-                      member->revision);
+// Leaves out the nodes that are unfit, quarantined or drained.
+Members Eligible(const DecisionInput& in, Members nodes) {
+  const bool clean_start =
+      in.state.last_sealed != 0 && in.state.phase == Phase::kOpen && IsNewSubmission(nodes);
+  std::erase_if(nodes, [&](const Member* node) {
+    return !node->record.unfit.empty() || (!clean_start && in.aside.contains(node->name));
+  });
+  return nodes;
+}
+
+// The size of the round that `count` nodes can form. It may be below the minimum.
+int SizeFor(const DecisionInput& in, const Settings& settings, std::size_t count) {
+  const int size = std::min(static_cast<int>(count), settings.max_peers);
+  return size - size % in.options.node_multiple;
+}
+
+// Members go first, then old names and the spares nearest to a hole, then the store's host, then
+// whoever came first. If members must go, it is those whose block of ranks has a hole already.
+void KeepBest(const DecisionInput& in, Members& nodes, int size) {
+  if (std::ssize(nodes) <= size) return;
+  const RanksByName ranks = WithHolesFilled(in.last_round, in.last_topology, nodes);
+  std::map<int, int> in_block;
+  const auto block = [&](const Member* node) {
+    return ranks.contains(node->name) ? ranks.at(node->name) / in.options.node_multiple : -1;
   };
-  std::sort(newcomers.begin(), newcomers.end(),
+  for (const Member* node : nodes) in_block[block(node)] += block(node) >= 0 ? 1 : 0;
+  const auto priority = [&](const Member* node) {
+    return std::tuple(!IsIncumbent(in.state, *node), -in_block[block(node)], block(node),
+                      !node->record.hosts_store, node->revision);
+  };
+  std::sort(nodes.begin(), nodes.end(),
             [&](const Member* a, const Member* b) { return priority(a) < priority(b); });
-  newcomers.resize(room);
+  nodes.resize(size);
 }
 
 // After the store has lost a job, its nodes may form it anew only if it cannot have ended: one of
@@ -133,10 +156,16 @@ std::optional<Decision> AwaitAbsentMembers(const DecisionInput& in, const Member
   if (!in.last_round_error.ok()) return decision::Refuse{in.last_round_error, applicants};
   const bool under_way = std::any_of(applicants.begin(), applicants.end(),
                                      [&](const Member* node) { return IsIncumbent(state, *node); });
-  const bool awaited = in.namesake_alive || !in.table.Awaited(state, in.last_round).empty();
+  const Members absent = in.table.Awaited(state, in.last_round);
+  const bool awaited = in.namesake_alive || !absent.empty();
   // A stranger's record must not cost a job under way its members.
   if (!in.table.damaged.empty() && !under_way && !awaited) {
     return decision::Refuse{in.table.damaged.begin()->second, applicants};
+  }
+  // Their workers save for as long as their scheduler lets them.
+  if (std::any_of(absent.begin(), absent.end(),
+                  [&](const Member* node) { return in.table.IsSaving(*node); })) {
+    return decision::Wait{};
   }
   if (!awaited || in.held >= in.options.rejoin_timeout) return std::nullopt;
   return decision::Hold{in.options.rejoin_timeout};
@@ -145,7 +174,7 @@ std::optional<Decision> AwaitAbsentMembers(const DecisionInput& in, const Member
 std::variant<Members, Decision> Admit(const DecisionInput& in, const Members& applicants) {
   Members admitted;
   Members newcomers;
-  for (const Member* applicant : applicants) {
+  for (const Member* applicant : Eligible(in, applicants)) {
     (IsIncumbent(in.state, *applicant) ? admitted : newcomers).push_back(applicant);
   }
   const bool under_way = !admitted.empty();
@@ -158,26 +187,40 @@ std::variant<Members, Decision> Admit(const DecisionInput& in, const Members& ap
   }
 
   const Settings& settings = applicants.front()->record.settings;
-  const int count = static_cast<int>(admitted.size() + newcomers.size());
-  if (count < settings.min_peers) return decision::Wait{};
+  const int size = SizeFor(in, settings, admitted.size() + newcomers.size());
+  if (size < settings.min_peers) return decision::Wait{};
   if (auto objection = CheckLostJob(in, applicants)) return *std::move(objection);
   const core::TimePoint end = LastCallEnds(in, newcomers, under_way);
-  if (count < settings.max_peers && in.now < end) return decision::Wait{end};
+  if (size < SizeFor(in, settings, settings.max_peers) && in.now < end) return decision::Wait{end};
 
-  KeepBest(in, newcomers, std::max<std::ptrdiff_t>(settings.max_peers - std::ssize(admitted), 0));
   admitted.insert(admitted.end(), newcomers.begin(), newcomers.end());
+  KeepBest(in, admitted, size);
   return admitted;
+}
+
+bool CanGoOnWithout(const DecisionInput& in, const Members& nodes, const std::string& name) {
+  Members members, spares;
+  for (const Member* node : Eligible(in, nodes)) {
+    if (node->name != name) (in.last_round.contains(node->name) ? members : spares).push_back(node);
+  }
+  const Settings& settings = in.state.settings;
+  std::erase_if(spares, [&](const Member* node) { return node->record.settings != settings; });
+  const std::size_t count = members.size() + WithFreeRanks(spares, members).size();
+  return SizeFor(in, settings, count) >= settings.min_peers;
 }
 
 Decision AdmitWhileRunning(const DecisionInput& in, const Members& members) {
   const State& state = in.state;
   const Members applicants = in.table.Applicants(state, in.refusals);
   if (auto refusal = CheckSettings(applicants, members)) return *std::move(refusal);
-  const int room = state.settings.max_peers - state.members.size();
+  const Settings& settings = state.settings;
+  const int room = SizeFor(in, settings, settings.max_peers) - state.members.size();
   // Growing would make those who have finished start again.
   if (room <= 0 || !in.table.FinishedRanks(state).empty()) return decision::Wait{};
-  const Members newcomers = WithFreeRanks(applicants, members);
-  if (newcomers.empty()) return decision::Wait{};
+  const Members newcomers = WithFreeRanks(Eligible(in, applicants), members);
+  if (SizeFor(in, settings, state.members.size() + newcomers.size()) <= state.members.size()) {
+    return decision::Wait{};
+  }
   if (auto refusal = FindSharedRank(newcomers)) return *std::move(refusal);
   // The last call is held while the round still runs, so that no work waits for it.
   const core::TimePoint end = LastCallEnds(in, newcomers, /*under_way=*/true);

@@ -1,11 +1,13 @@
 #include "rendezvous/protocol/coordinator_machine.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "muster/errors.h"
 #include "rendezvous/format/keys.h"
 #include "rendezvous/format/limits.h"
+#include "rendezvous/format/names.h"
 #include "rendezvous/protocol/errors.h"
 #include "rendezvous/protocol/join_progress.h"
 
@@ -40,7 +42,8 @@ void CoordinatorMachine::On(JobView view) {
   if (before.revision == 0 && state.revision != 0) {
     Ask(Purpose::kReadProgress, Txn{.then = {ReadKey(kProgressKey)}});
   }
-  if (before.revision == 0 || before.state.revision != state.revision) {
+  if (before.revision == 0 || before.state.revision == 0 || before.state.phase != state.phase ||
+      before.state.generation != state.generation) {
     since_ = now_.steady;
     held_ = {};
     Cancel(Purpose::kHoldStep);
@@ -96,6 +99,7 @@ void CoordinatorMachine::On(event::Answer answer) {
     case Purpose::kReadLastRound:
       last_round_error_ = reply.stored.roster.status();
       last_round_ = last_round_error_.ok() ? RanksOf(*reply.stored.roster) : RanksByName();
+      last_topology_ = reply.stored.roster.value_or(Roster()).topology;
       break;
     case Purpose::kGrantJobLease:
       new_lease_ = reply.lease.lease.id;
@@ -148,9 +152,10 @@ void CoordinatorMachine::DecideNow() {
   if (std::exchange(last_round_generation_, state.last_sealed) != state.last_sealed) {
     return Ask(Purpose::kReadLastRound, request::ReadRoster{state.last_sealed});
   }
-  std::visit([this](const auto& decided) { Carry(decided); },
-             Decide({config_.options, state, view_.refusals, table_, last_round_, last_round_error_,
-                     now_.steady, since_, !view_.replaced.empty(), held_}));
+  std::visit(
+      [this](const auto& decided) { Carry(decided); },
+      Decide({config_.options, state, view_.refusals, table_, last_round_, last_round_error_,
+              now_.steady, since_, !view_.replaced.empty(), held_, view_.aside, last_topology_}));
 }
 
 void CoordinatorMachine::Carry(const decision::Wait& wait) {
@@ -200,6 +205,41 @@ void CoordinatorMachine::Carry(const decision::Refuse& refuse) {
   Refuse(refuse.error, std::move(records));
 }
 
+void CoordinatorMachine::Carry(const decision::Settle& settle) {
+  State settled = view_.state;
+  settled.history = settle.history;
+  settled.restarts = settle.restarts;
+  const RestartCause& cause = *settle.history.cause;
+  std::vector<Op> more = {
+      PutPastRound(settle.history, cause.generation, settle.failure, settled.lease)};
+  if (settle.failure) {
+    const std::string record = Encode(*settle.failure);
+    more.push_back(Op::Put(LastFailureKey(settled.run), record, settled.lease));
+    if (settle.is_first)
+      more.push_back(Op::Put(FirstFailureKey(settled.run), record, settled.lease));
+  }
+  if (!settle.release.empty()) more.push_back(Op::Delete(KeyRange::Key(AsideKey(settle.release))));
+  const auto with_more = [&](Txn txn) {
+    txn.then.insert(txn.then.end(), more.begin(), more.end());
+    return Guarded(std::move(txn));
+  };
+  if (!settle.end.empty()) {
+    const Cause why{.kind = Cause::Kind::kEnded, .peer = cause.node, .detail = settle.end};
+    Ending ending = End(settled, Phase::kFailed, why, now_.wall);
+    ending.txn = with_more(std::move(ending.txn));
+    return Write(std::move(ending));
+  }
+  JobEvent news{now_.wall, cause.generation, "", cause.node, cause.message};
+  if (cause.message != settled.cause.detail) news.kind = "cause";
+  if (!settle.quarantine.empty()) {
+    news.kind = kQuarantined;
+    news.message = settled.history.cause->message +=
+        "; " + Show(settle.quarantine) + " is quarantined, as it is the cause twice running";
+    more.push_back(Op::Put(AsideKey(settle.quarantine), Encode(Note{news.kind}), settled.lease));
+  }
+  Write(with_more(Settle(view_.state, std::move(settled), std::move(news))));
+}
+
 void CoordinatorMachine::Carry(const decision::Seal& seal) {
   constexpr std::size_t kFramingBytes = 16;  // For each node, at most.
   if (seal.new_retention && !HasNewLease()) return;
@@ -207,10 +247,12 @@ void CoordinatorMachine::Carry(const decision::Seal& seal) {
   std::vector<Revision> records;
   std::size_t bytes = kFramingBytes;
   for (const Member* member : seal.ranked) {
-    bytes += member->name.size() + member->record.value.size() + kFramingBytes;
+    bytes += member->name.size() + member->record.value.size() + member->record.topology.size() +
+             kFramingBytes;
     if (bytes <= kMaxInflatedBytes) {
       roster.peers.push_back(
           {member->name, static_cast<int>(records.size()), member->record.value});
+      roster.topology.push_back(member->record.topology);
     }
     records.push_back(member->revision);
   }
@@ -218,7 +260,15 @@ void CoordinatorMachine::Carry(const decision::Seal& seal) {
     return Refuse(RosterTooLarge(std::ssize(records), bytes, ", and the limit is 64 MiB"), records);
   }
 
-  State& to = sealing_ = view_.state;
+  if (std::all_of(roster.topology.begin(), roster.topology.end(),
+                  std::mem_fn(&std::string::empty))) {
+    roster.topology.clear();
+  }
+
+  State from = view_.state;
+  const bool clean_start = seal.new_submission && from.last_sealed != 0;
+  if (clean_start) from.history = {};
+  State& to = sealing_ = from;
   to.phase = Phase::kSealed;
   to.last_sealed = to.generation;
   to.settings = seal.ranked.front()->record.settings;
@@ -233,11 +283,15 @@ void CoordinatorMachine::Carry(const decision::Seal& seal) {
   }
   std::set<std::int64_t> held;
   for (const auto& [name, member] : table_.members) held.insert(member.record.generation);
-  seal_ = Guarded(Seal(view_.state, to, held, now_.wall));
+  seal_ = Guarded(Seal(from, to, held, now_.wall));
   // The table may show a namesake before the view does.
   if (view_.replaced.empty()) seal_.when.push_back({.range = KeyRange::Prefix(kReplacedPrefix)});
   if (LiveRefusals().empty()) seal_.then.push_back(Op::Delete(KeyRange::Key(kRefusalsKey)));
   if (seal.new_submission) seal_.then.push_back(Op::Delete(KeyRange::Key(LastFailureKey(to.run))));
+  if (clean_start) {
+    seal_.then.push_back(Op::Delete(KeyRange::Prefix(kAsidePrefix)));
+    seal_.then.push_back(Op::Delete(KeyRange::Key(kPausesKey)));
+  }
   Ask(Purpose::kPackRoster, request::PackRoster{std::move(roster)});
 }
 
@@ -297,9 +351,12 @@ void CoordinatorMachine::WriteProgress() {
   }
   progress_stale_ = false;
   if (progress_.generation != state.generation) progress_ = {};
+  Members came = table_.Applicants(state, view_.refusals);
+  std::erase_if(came, [this](const Member* node) {
+    return !node->record.unfit.empty() || view_.aside.contains(node->name);
+  });
   progress_ = {state.generation,
-               CountArrivals(config_.options, table_.Applicants(state, view_.refusals), last_round_,
-                             progress_.progress)};
+               CountArrivals(config_.options, came, last_round_, progress_.progress)};
   Ask(Purpose::kWriteProgress,
       Guarded({.when = {Condition::ModifiedAt(kStateKey, state.revision)},
                .then = {Op::Put(kProgressKey, Encode(progress_), state.lease)}}));

@@ -59,6 +59,7 @@ class CoordinatorMachine : private Machine<CoordinatorAction> {
   void Carry(const decision::Hold& hold);
   void Carry(const decision::Open& open);
   void Carry(const decision::Refuse& refuse);
+  void Carry(const decision::Settle& settle);
   void Carry(const decision::Seal& seal);
   void Carry(const decision::Reopen& reopen);
   void Carry(const decision::End& end);
@@ -77,9 +78,10 @@ class CoordinatorMachine : private Machine<CoordinatorAction> {
   MemberTable table_;
   std::int64_t last_round_generation_ = 0;
   RanksByName last_round_;
+  std::vector<std::string> last_topology_;
   absl::Status last_round_error_;
 
-  TimePoint since_{};  // When it first saw the present state.
+  TimePoint since_{};  // When it first saw the present generation and phase.
   Duration held_{}, hold_step_{};
   TimePoint hold_due_{};
   // Whether a write applies or its guard fails, the view changes. Until then there is no news.

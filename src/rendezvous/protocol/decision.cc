@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace muster::rendezvous {
 
 Decision Decide(const DecisionInput& in) {
@@ -19,12 +17,11 @@ Decision Decide(const DecisionInput& in) {
   if (state.revision == 0 || asked > state.generation) return decision::Open{asked};
 
   if (auto instead = AwaitAbsentMembers(in, applicants)) return *std::move(instead);
-  if (SpendsRestart(in, applicants) && state.restarts >= state.max_restarts) {
-    return decision::End{Phase::kFailed,
-                         {.kind = Cause::Kind::kEnded,
-                          .peer = state.cause.peer,
-                          .detail = absl::StrCat(state.cause.detail, ", with no restart left of ",
-                                                 state.max_restarts)}};
+  if (state.cause.kind == Cause::Kind::kWorkerFailed && state.history.settled < state.last_sealed) {
+    return SettleFailure(in, applicants);
+  }
+  if (const core::TimePoint rested = in.since + Backoff(state); in.now < rested) {
+    return decision::Wait{rested};
   }
   const std::variant<Members, Decision> admission = Admit(in, applicants);
   if (const auto* instead = std::get_if<Decision>(&admission)) return *instead;
@@ -35,7 +32,9 @@ Decision Decide(const DecisionInput& in) {
   const bool other_job = settings != state.settings;
   const bool new_submission = IsNewSubmission(admitted);
   return decision::Seal{
-      AssignRanks(admitted, settings.order, other_job ? RanksByName() : in.last_round),
+      AssignRanks(
+          admitted, settings.order,
+          other_job ? RanksByName() : WithHolesFilled(in.last_round, in.last_topology, admitted)),
       RestartsSpent(in, admitted), new_submission,
       new_submission && in.options.retention.count() != state.retention_seconds};
 }

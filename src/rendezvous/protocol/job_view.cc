@@ -31,6 +31,14 @@ absl::Status JobView::Apply(const core::View& keys, KeyValue kv, bool deleted) {
   } else if (kv.key.starts_with(kReplacedPrefix)) {
     replaced.erase(kv.key);
     if (!deleted && kv.key == ReplacedKey(kv.lease)) replaced.insert(kv.key);
+  } else if (kv.key.starts_with(kAsidePrefix)) {
+    const auto name = Unescape(std::string_view(kv.key).substr(kAsidePrefix.size()));
+    if (name && deleted) aside.erase(*name);
+    if (name && !deleted)
+      aside[*name] = Decode<Note>(keys, kv).value_or(Note()).message == kDrained;
+  } else if (kv.key.starts_with(kActivityPrefix)) {
+    activity.erase(kv.key);
+    if (!deleted) activity.emplace(kv.key, kv);
   } else if (kv.key.starts_with(kRostersPrefix) && !deleted) {
     roster = std::make_shared<const KeyValue>(std::move(kv));
   }
@@ -42,6 +50,18 @@ void JobView::Settle() {
   state.phase = Phase::kCompleted;
   state.cause = {.kind = Cause::Kind::kEnded};
   state.completed_by_delete = true;
+}
+
+std::vector<WorkerActivity> JobView::ActivityOfRound() const {
+  std::vector<WorkerActivity> all;
+  for (const auto& [key, kv] : activity) {
+    absl::StatusOr<WorkerActivity> one = Decode<WorkerActivity>({}, kv);
+    if (one.ok() && one->generation == state.generation && state.phase == Phase::kSealed &&
+        key == ActivityKey(one->kind)) {
+      all.push_back(*std::move(one));
+    }
+  }
+  return all;
 }
 
 Op ReadState() { return Op::Read(KeyRange::Prefix(kViewPrefix)); }

@@ -1,6 +1,7 @@
 // The few keys of a job that every node watches.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -10,10 +11,13 @@
 
 namespace muster::rendezvous {
 
+using AsideNodes = std::map<std::string, bool>;  // By name: whether it was drained.
+
 struct JobView {
   // Takes in one key, or its deletion. Call Settle once a whole revision is in.
   absl::Status Apply(const core::View& keys, KeyValue kv, bool deleted);
   void Settle();
+  std::vector<WorkerActivity> ActivityOfRound() const;
 
   State state{};
   Refusals refusals{};
@@ -22,7 +26,9 @@ struct JobView {
   bool unfinished = false;                   // kUnfinishedKey is there.
   std::shared_ptr<const KeyValue> roster{};  // The latest that came by the watch, if any did.
   std::set<std::string> replaced{};          // The keys under kReplacedPrefix.
-  Revision revision = 0;                     // 0: not read yet.
+  AsideNodes aside{};
+  std::map<std::string, KeyValue> activity{};  // By key.
+  Revision revision = 0;                       // 0: not read yet.
 };
 
 // A read of the job's state, and the state that it found. No other record can make it fail.

@@ -33,6 +33,8 @@ enum class Purpose {
   kReopenSession,
   kRevokeOwnLease,
   kEvictNamesake,
+  kActivityDelay,
+  kWriteActivity,
   // A node, to choose its run.
   kReadMarks,
   kAwaitEnd,

@@ -17,6 +17,7 @@ void MemberTable::Put(const core::View& keys, const KeyValue& kv,
                       std::optional<core::TimePoint> now) {
   const std::optional<int> rank = RankIn(kv.key, kFinishedPrefix);
   if (rank && kv.value.empty()) finished[*rank] = kv.mod_revision;
+  if (kv.key.starts_with(kSavingPrefix)) saving[kv.key] = kv.mod_revision;
   if (!kv.key.starts_with(kMembersPrefix)) return;
   const auto name = Unescape(std::string_view(kv.key).substr(kMembersPrefix.size()));
   absl::StatusOr<MemberRecord> record = Decode<MemberRecord>(keys, kv);
@@ -36,6 +37,7 @@ void MemberTable::Put(const core::View& keys, const KeyValue& kv,
 
 void MemberTable::Delete(const std::string& key) {
   if (const auto rank = RankIn(key, kFinishedPrefix)) finished.erase(*rank);
+  saving.erase(key);
   if (!key.starts_with(kMembersPrefix)) return;
   damaged.erase(key);
   if (const auto name = Unescape(std::string_view(key).substr(kMembersPrefix.size()))) {
@@ -74,6 +76,11 @@ Members MemberTable::Awaited(const State& open, const RanksByName& last_round) c
     }
   }
   return awaited;
+}
+
+bool MemberTable::IsSaving(const Member& member) const {
+  const auto mark = saving.find(SavingKey(member.name));
+  return mark != saving.end() && mark->second > member.revision;
 }
 
 std::set<int> MemberTable::FinishedRanks(const State& sealed) const {

@@ -25,7 +25,7 @@ using RanksByName = std::map<std::string, int>;
 struct MemberTable {
   static MemberTable Of(const core::View& keys, const std::vector<KeyValue>& kvs);
 
-  // These ignore keys that are neither a node's record nor its mark that it has finished.
+  // These ignore keys that are neither a node's record nor one of its marks.
   void Put(const core::View& keys, const KeyValue& kv, std::optional<core::TimePoint> now);
   void Delete(const std::string& key);
 
@@ -35,12 +35,15 @@ struct MemberTable {
   // Those who may still have workers: the last round's members who have yet to come back, and the
   // nodes of a run that failed, who leave once they have stopped theirs.
   Members Awaited(const State& open, const RanksByName& last_round) const;
+  // It has given notice, and has not synced since.
+  bool IsSaving(const Member& member) const;
   // Who has finished in this round. The table may lag, and hold the marks of an earlier one.
   std::set<int> FinishedRanks(const State& sealed) const;
 
   std::map<std::string, Member> members{};        // By name.
   std::map<std::string, absl::Status> damaged{};  // By key.
   std::map<int, Revision> finished{};             // By rank: when it said so.
+  std::map<std::string, Revision> saving{};       // By key, likewise.
   Revision revision = 0;
 };
 

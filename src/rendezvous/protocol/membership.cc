@@ -29,6 +29,7 @@ Change Membership::ChangeTo(const State& now) const {
     change.job_state = now.phase == Phase::kCompleted ? JobState::kCompleted : JobState::kFailed;
     return change;
   }
+  if (now.phase == Phase::kOpen) change.signal = now.cause.signal;
   switch (now.cause.kind) {
     case Kind::kPeerLost:
       if (now.cause.lost.Find(joined)) change.peer = name;
@@ -47,6 +48,7 @@ Change Membership::ChangeTo(const State& now) const {
       change.reason = Reason::kPeerWaiting;
       break;
     case Kind::kRestart:
+    case Kind::kDrain:
       change.reason = Reason::kRestartRequested;
       break;
     case Kind::kWorkerFailed:

@@ -64,7 +64,10 @@ void NodeMachine::PutRecord(Revision expected, LeaseId evicted) {
                           .value = join.sync.value,
                           .has_working_key = true,
                           .lost = lost_,
-                          .saw_a_seal = saw_a_seal_});
+                          .saw_a_seal = saw_a_seal_,
+                          .topology = options_.topology,
+                          .unfit = join.sync.unfit,
+                          .failure = failure_});
   const std::string key = MemberKey(options_.name);
   const std::string taken = TakenKey(options_.name);
   Txn txn{.when = {Condition::ModifiedAt(key, expected)},
@@ -183,6 +186,7 @@ void NodeMachine::Enter(State sealed, int rank, int size, std::shared_ptr<const 
   session_.member_of = last_generation_ = round_.generation();
   in_round_ = saw_a_seal_ = true;
   finished_ = lost_round_with_lease_ = false;
+  failure_.reset();
   replaces_ = 0;
   lost_ = {};
   CheckRound();  // Faster peers may have ended it already. It is this node's round all the same.

@@ -46,7 +46,7 @@ void NodeMachine::On(const event::Leave& /*leave*/) {
   // Without this the coordinator would see only that the record is gone, and report a death.
   std::optional<Txn> announcement;
   if (in_round_ && !finished_) {
-    const Cause cause{.kind = Cause::Kind::kPeerLeft, .peer = options_.name};
+    const Cause cause{.kind = Cause::Kind::kPeerLeft, .peer = options_.name, .rank = round_.rank};
     announcement = round_.Fenced(Reopen(round_.sealed, cause, now_.wall));
   }
   EndRound({.reason = Reason::kPeerLeft, .peer = options_.name, .message = "this node left"});
@@ -119,6 +119,9 @@ void NodeMachine::On(const event::Answer& answer) {
   const Purpose purpose = answer.purpose;
   if (next_ == purpose) next_.reset();
   if (purpose >= Purpose::kMarkFinished) return OnFinishAnswer(answer);
+  if (purpose == Purpose::kActivityDelay || purpose == Purpose::kWriteActivity) {
+    return OnActivityAnswer(answer);
+  }
   if (!answer.reply.ok()) return OnError(purpose, answer.reply.status());
   const Reply& reply = *answer.reply;
   switch (purpose) {
@@ -181,6 +184,8 @@ void NodeMachine::React() {
   };
   if (ready() && join_ && !next_) AdvanceJoin();
   if (ready()) Campaign();
+  if (!in_round_) activity_.clear();
+  if (ready()) ShareActivity();
 }
 
 // The view says who the coordinator is, not the claim's reply, which may be lost or late.
@@ -247,7 +252,8 @@ LeaseId NodeMachine::CloseSession(bool store_reset) {
   if (session_.view.revision != 0) if_lost_ = Recall(store_reset);
   CancelNext();
   for (const Purpose purpose :
-       {Purpose::kClaimDelay, Purpose::kClaim, Purpose::kFreezeCheck, Purpose::kDiagnose}) {
+       {Purpose::kClaimDelay, Purpose::kClaim, Purpose::kFreezeCheck, Purpose::kDiagnose,
+        Purpose::kActivityDelay, Purpose::kWriteActivity}) {
     Cancel(purpose);
   }
   if (std::exchange(in_session_, false)) Do(action::CloseSession{});

@@ -5,6 +5,7 @@
 //   node_run.cc       which run is this node's
 //   node_join.cc      from the node's record to its rank
 //   node_finish.cc    from Finish to the job's end
+//   node_activity.cc  what its workers do, while the job is stalled
 #pragma once
 
 #include <optional>
@@ -24,6 +25,14 @@ struct Sync {  // Joined or JoinFailed follows.
   std::optional<int> rank{};
   bool rank_only = false;
   bool await_namesake = false;
+  std::string unfit{};
+};
+struct FailureSeen {  // It goes with the next record.
+  WorkerFailure failure;
+};
+struct ActivityChanged {
+  std::int64_t generation;
+  std::vector<WorkerActivity> activity;
 };
 struct GiveUp {  // On the Sync under way.
   absl::Status why;
@@ -88,9 +97,9 @@ using NodeAction =
 
 class NodeMachine : private Machine<NodeAction> {
  public:
-  using Event =
-      std::variant<event::Sync, event::GiveUp, event::Finish, event::Leave, event::LeaseRenewed,
-                   event::ViewChanged, event::NodesCounted, event::Broken, event::Answer>;
+  using Event = std::variant<event::Sync, event::FailureSeen, event::ActivityChanged, event::GiveUp,
+                             event::Finish, event::Leave, event::LeaseRenewed, event::ViewChanged,
+                             event::NodesCounted, event::Broken, event::Answer>;
 
   // What lasts as long as one lease.
   struct Session {
@@ -145,6 +154,7 @@ class NodeMachine : private Machine<NodeAction> {
   };
 
   // node_machine.cc
+  void On(event::FailureSeen seen) { failure_ = std::move(seen.failure); }
   void On(const event::GiveUp& give_up) { FailJoin(give_up.why); }
   void On(const event::Leave& leave);
   void On(const event::LeaseRenewed& renewed);
@@ -190,6 +200,12 @@ class NodeMachine : private Machine<NodeAction> {
   void OnFinishAnswer(const event::Answer& answer);
   void OnMembersRead(const TxnResult& found);
 
+  // node_activity.cc
+  void On(event::ActivityChanged changed);
+  std::optional<Txn> ActivityUpdate() const;
+  void ShareActivity();
+  void OnActivityAnswer(const event::Answer& answer);
+
   const MasterOptions options_;
   const core::View keys_;
   const Incarnation incarnation_;
@@ -206,6 +222,8 @@ class NodeMachine : private Machine<NodeAction> {
   bool finished_ = false;
   bool lost_round_with_lease_ = false;
   absl::Status store_full_;  // Why it could not finish by a put.
+  std::optional<WorkerFailure> failure_;
+  std::map<std::string, std::string> activity_;  // The keys that it would like to hold.
 
   Now started_;
   bool left_ = false;  // Its next Sync counts as a new start.

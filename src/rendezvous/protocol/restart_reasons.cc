@@ -1,4 +1,5 @@
 // Why the coordinator ends a round that is running.
+#include <csignal>
 #include <utility>
 
 #include "rendezvous/format/names.h"
@@ -31,7 +32,10 @@ Decision CheckRunningRound(const DecisionInput& in) {
     } else if (finished.contains(rank)) {
       continue;
     } else if (member != nullptr && member->record.replaces != 0) {
-      other = {.kind = Kind::kPeerReplaced, .peer = name, .token = member->record.replaces};
+      other = {.kind = Kind::kPeerReplaced,
+               .peer = name,
+               .token = member->record.replaces,
+               .rank = rank};
     } else {
       lost.push_back(name);
       lost_records.push_back(state.members.at(rank));
@@ -42,9 +46,18 @@ Decision CheckRunningRound(const DecisionInput& in) {
     return decision::Reopen{{.kind = Kind::kPeerLost,
                              .peer = lost.front(),
                              .detail = ShowList(lost),
-                             .lost = RevisionList(lost_records)}};
+                             .lost = RevisionList(lost_records),
+                             .rank = in.last_round.at(lost.front())}};
   }
   if (other) return decision::Reopen{*std::move(other)};
+  for (const auto& [name, drained] : in.aside) {
+    if (!in.last_round.contains(name)) continue;
+    Members nodes = in.table.Applicants(state, in.refusals);
+    nodes.insert(nodes.end(), present.begin(), present.end());
+    if (!CanGoOnWithout(in, nodes, name)) continue;
+    return decision::Reopen{
+        {.kind = Kind::kDrain, .peer = name, .signal = SIGTERM, .rank = in.last_round.at(name)}};
+  }
   return AdmitWhileRunning(in, present);
 }
 

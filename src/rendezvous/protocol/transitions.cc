@@ -5,7 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "rendezvous/format/keys.h"
+#include "rendezvous/format/limits.h"
 #include "rendezvous/format/names.h"
+#include "rendezvous/protocol/time_account.h"
 
 namespace muster::rendezvous {
 namespace {
@@ -35,6 +37,8 @@ const char* EventKind(const State& state) {
       return "worker_failed";
     case Kind::kStoreReset:
       return "store_reset";
+    case Kind::kDrain:
+      return "drained";
     default:
       return "opened";
   }
@@ -42,15 +46,40 @@ const char* EventKind(const State& state) {
 
 std::string DescribeRound(const State& from, const State& to) {
   std::string text = absl::StrCat(to.members.size(), to.members.size() == 1 ? " node" : " nodes");
-  if (to.restarts > from.restarts) {
+  if (from.history.charged && to.restarts > 0) {
     absl::StrAppend(&text, "; restart ", to.restarts, " of ", to.max_restarts);
   } else if (from.cause.kind == Kind::kWorkerFailed) {
-    text += "; no restart is spent, as not every member came back";
+    text += "; no restart is spent, as a node was at fault";
   }
   return text;
 }
 
+// As far as it is known when a round ends. A failure's is left to the coordinator.
+RestartCause CauseOfEnd(const State& to, std::int64_t generation) {
+  const Cause& cause = to.cause;
+  RestartCause found{.generation = generation, .message = Describe(to)};
+  if (cause.kind == Kind::kWorkerFailed)
+    found.message = "the first report is that " + found.message;
+  if (cause.rank < 0) return found;
+  return {cause.kind == Kind::kDrain ? RestartCause::Kind::kDrain : RestartCause::Kind::kNodeLost,
+          cause.peer, cause.rank, generation, found.message};
+}
+
+History HistoryOf(const State& from, const State& to, WallTime time) {
+  if (from.revision == 0 || from.ended()) return {.changed_at = time};
+  History history = Accrue(from, time);
+  if (to.phase == Phase::kSealed) {
+    history.started_at = time;
+    history.nodes = to.members.size();
+    history.charged = false;
+  } else if (from.phase == Phase::kSealed && to.phase != Phase::kCompleted) {
+    history.cause = CauseOfEnd(to, from.generation);
+  }
+  return history;
+}
+
 Txn Transition(const State& from, State to, WallTime time) {
+  to.history = HistoryOf(from, to, time);
   const bool sealed = to.phase == Phase::kSealed;
   // An event belongs to the round that it ends.
   const bool ends_round = from.phase == Phase::kSealed;
@@ -68,6 +97,7 @@ Txn Transition(const State& from, State to, WallTime time) {
                    Op::Put(LogKey(entry.sequence), Encode(entry), to.lease),
                    Op::Delete(KeyRange::Key(kNoteKey))}};
   if (ends_round && from.has_unfinished_key) txn.when.push_back(Condition::Present(kUnfinishedKey));
+  if (ends_round) txn.then.push_back(PutPastRound(to.history, from.generation, {}, to.lease));
   return txn;
 }
 
@@ -81,6 +111,10 @@ Txn Open(const State& from, State to, WallTime time) {
   const std::int64_t oldest_kept = to.run - kEndedRunsKept;
   Txn txn = Transition(from, std::move(to), time);
   txn.then.push_back(Op::Delete(KeyRange::Prefix(kFinishedPrefix)));
+  if (from.ended()) {
+    txn.then.push_back(Op::Delete(KeyRange::Prefix(kAsidePrefix)));
+    txn.then.push_back(Op::Delete(KeyRange::Key(kPausesKey)));
+  }
   if (from.revision == 0) {
     txn.then.push_back(Op::Delete(KeyRange::Prefix(kRunsPrefix)));
   } else if (from.ended() && oldest_kept > 1) {
@@ -100,6 +134,12 @@ Txn Seal(const State& from, State to, const std::set<std::int64_t>& held, WallTi
                                    Op::Delete(KeyRange::Key(kProgressKey)),
                                    Op::Delete(KeyRange::Prefix(kFinishedPrefix))});
   if (none_counts) txn.then.push_back(Op::Delete(KeyRange::Key(FirstFailureKey(from.run))));
+  if (generation > kStacksKept + 1) {
+    const std::int64_t oldest = std::max<std::int64_t>(generation - kPastRoundsKept, 1);
+    txn.then.push_back(Op::Delete(KeyRange::Between(PastRoundKey(0), PastRoundKey(oldest))));
+    txn.then.push_back(
+        Op::Delete(KeyRange::Between(StacksPrefix(0), StacksPrefix(generation - kStacksKept))));
+  }
 
   int gaps = 0;
   std::int64_t first = 0;
@@ -137,6 +177,23 @@ Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int 
   return txn;
 }
 
+Txn Settle(const State& from, State to, JobEvent news) {
+  Txn txn{.when = {Condition::ModifiedAt(kStateKey, from.revision)}};
+  if (!news.kind.empty()) {
+    const LogEntry entry{to.events++, std::move(news)};
+    txn.then.push_back(Op::Put(LogKey(entry.sequence), Encode(entry), to.lease));
+  }
+  txn.then.insert(txn.then.begin(), Op::Put(kStateKey, Encode(to), to.lease));
+  return txn;
+}
+
+Op PutPastRound(const History& history, std::int64_t generation,
+                const std::optional<WorkerFailure>& failure, LeaseId lease) {
+  PastRound round{generation, history.nodes, history.started_at, history.changed_at, {}, failure};
+  if (history.cause && history.cause->generation == generation) round.cause = history.cause;
+  return Op::Put(PastRoundKey(generation), Encode(round), lease);
+}
+
 Ending End(const State& from, Phase phase, Cause cause, WallTime time) {
   State to = from;
   to.phase = phase;
@@ -166,7 +223,10 @@ std::string Describe(const State& state) {
     case Kind::kPeerLost:
       return "lost " + (cause.detail.empty() ? peer : cause.detail);
     case Kind::kPeerLeft:
-      return peer + " left";
+      return cause.signal == 0 ? peer + " left"
+                               : absl::StrCat(peer, " is leaving, after signal ", cause.signal);
+    case Kind::kDrain:
+      return peer + " is drained";
     case Kind::kPeerReplaced:
       return peer + " started again";
     case Kind::kPeerWaiting:

@@ -13,8 +13,6 @@
 
 namespace muster::rendezvous {
 
-using WallTime = std::chrono::system_clock::time_point;
-
 // `to` is open: the first state of a job or a run, or one that skips generations.
 Txn Open(const State& from, State to, WallTime time);
 
@@ -26,6 +24,13 @@ Txn Seal(const State& from, State to, const std::set<std::int64_t>& held, WallTi
 Txn Reopen(const State& from, Cause cause, WallTime time);
 Txn ReopenForFailure(State from, const WorkerFailure& failure, Cause cause, int max_restarts,
                      WallTime time);
+
+// `to` is `from` with the cause of its failure, and what that has cost. `news` goes to the
+// timeline, if it has a kind.
+Txn Settle(const State& from, State to, JobEvent news);
+// Keeps the round that `history` says has ended last.
+Op PutPastRound(const History& history, std::int64_t generation,
+                const std::optional<WorkerFailure>& failure, LeaseId lease);
 
 // Ends the job. Its retention counts from the end, so `lease` is refreshed first.
 struct Ending {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace muster::cli {
+namespace muster::core {
 
 // A JSON object or array to print, built in order:
 //   Json peer = Json::Object();
@@ -21,6 +21,9 @@ class Json {
   // Likewise: if any item is not UTF-8, the other field has the exact bytes of each.
   Json& Set(const std::string& name, const std::vector<std::string>& items);
   Json& Set(const std::string& name, const Json& value);
+  Json& Set(const std::string& name, double value) {
+    return Set(name, Json(std::to_string(value)));
+  }
   template <std::integral Integer>
   Json& Set(const std::string& name, Integer value) {
     if constexpr (std::same_as<Integer, bool>) return Set(name, Json(value ? "true" : "false"));
@@ -38,4 +41,4 @@ class Json {
   std::string text_;
 };
 
-}  // namespace muster::cli
+}  // namespace muster::core

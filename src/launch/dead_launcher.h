@@ -1,5 +1,5 @@
-// A launcher that takes a name waits for the older node's workers to stop. After a crash on the
-// same machine, this shows that they have, long before the older node's lease runs out.
+// Shows that a launcher on this machine is gone with all its workers, long before its lease runs
+// out. Nobody need then wait for that.
 #pragma once
 
 #include <string>

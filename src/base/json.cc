@@ -1,5 +1,4 @@
-// The command's only file that includes nlohmann-json.
-#include "cli/json.h"
+#include "base/json.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -7,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "base/text.h"
 
-namespace muster::cli {
+namespace muster::core {
 namespace {
 
 using Tree = nlohmann::json;
@@ -51,4 +50,4 @@ Json& Json::Append(const Json& item) {
   return *this;
 }
 
-}  // namespace muster::cli
+}  // namespace muster::core
