@@ -283,6 +283,7 @@ class Master {
   absl::Status Leave(const CallOptions& options = {});
 
  private:
+  friend class AsyncRound;
   class Impl;
   explicit Master(std::shared_ptr<Impl> impl);
 

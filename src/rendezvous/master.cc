@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "rendezvous/async_round.h"
 #include "rendezvous/collectives.h"
 #include "rendezvous/job_status.h"
 #include "rendezvous/node_session.h"
@@ -43,6 +44,17 @@ class Master::Impl {
   absl::StatusOr<T> InRound(const Round& round, Call call, Args&&... args) const {
     return core::Await<T>(connection(), [&](Done<T> done) {
       return StartInRound<T>(round, std::move(done), call, std::forward<Args>(args)...);
+    });
+  }
+
+  // The same by callback.
+  template <class T, class Call, class... Args>
+  Subscription SubscribeInRound(const Round& round, AsyncRound::Callback<T> callback, Call call,
+                                const Args&... args) const {
+    using News = absl::StatusOr<T>;
+    return core::Subscribe<News>(store, std::move(callback), [&](const core::Emitter<News>& emit) {
+      return StartInRound<T>(
+          round, [emit](News news) { emit(std::move(news)); }, call, args...);
     });
   }
 
@@ -103,12 +115,7 @@ absl::StatusOr<Change> Master::WaitForChange(const Round& round, const CallOptio
 
 Subscription Master::SubscribeToChange(
     const Round& round, absl::AnyInvocable<void(absl::StatusOr<Change>)> callback) const {
-  using News = absl::StatusOr<Change>;
-  return core::Subscribe<News>(impl_->store, std::move(callback), [&](core::Emitter<News> emit) {
-    return impl_->StartInRound<Change>(
-        round, [emit](News news) { emit(std::move(news)); }, rendezvous::WaitForChange,
-        CallOptions());
-  });
+  return AsyncRound(*this, round).WaitForChange({}, std::move(callback));
 }
 
 Session::State Master::lease_state() const {
@@ -232,6 +239,41 @@ absl::Status Master::Leave(const CallOptions& options) {
     return impl_->node->Leave(options, std::move(done));
   };
   return core::Await<Nothing>(impl_->connection(), start).status();
+}
+
+Subscription AsyncRound::WaitForChange(const CallOptions& options, Callback<Change> done) const {
+  return master_.impl_->SubscribeInRound<Change>(round_, std::move(done), rendezvous::WaitForChange,
+                                                 options);
+}
+
+Subscription AsyncRound::Set(std::string_view key, std::string_view value,
+                             const CallOptions& options, Callback<Nothing> done) const {
+  return master_.impl_->SubscribeInRound<Nothing>(round_, std::move(done), rendezvous::SetKey, key,
+                                                  value, options);
+}
+
+Subscription AsyncRound::Get(std::string_view key, const CallOptions& options,
+                             Callback<std::optional<std::string>> done) const {
+  return master_.impl_->SubscribeInRound<std::optional<std::string>>(
+      round_, std::move(done), rendezvous::GetKey, key, options);
+}
+
+Subscription AsyncRound::WaitFor(std::string_view key, const CallOptions& options,
+                                 Callback<std::string> done) const {
+  return master_.impl_->SubscribeInRound<std::string>(round_, std::move(done),
+                                                      rendezvous::WaitForKey, key, options);
+}
+
+Subscription AsyncRound::AllGather(std::string_view name, std::string_view value,
+                                   const CallOptions& options, Callback<Passed> done) const {
+  auto unpack = [view = master_.impl_->node->client().view(), name = std::string(name),
+                 size = round_.size,
+                 done = std::move(done)](const absl::StatusOr<KeyValue>& output) mutable {
+    if (!output.ok()) return done(output.status());
+    done(Passed{rendezvous::UnpackGather(view, name, size, *output)});
+  };
+  return master_.impl_->SubscribeInRound<KeyValue>(round_, std::move(unpack), rendezvous::AllGather,
+                                                   name, value, options);
 }
 
 }  // namespace muster
