@@ -279,6 +279,8 @@ void SupervisorDriver::Do(const action::StartWorkers& start) {
       std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
   workers_ = standbys_ ? std::move(standbys_) : NewGroup();
   workers_->Begin(roster_, start.until ? guard_deadline_ : process::kNever);
+  workers_->calls().Begin(master_, options_.node.job, roster_,
+                          std::bind_front(&Inbox::Post, &inbox_));
   if (options_.preload.empty()) return;
   last_environments_ = workers_->environments();
   standbys_at_ = Clock::now() + kStandbysDelay;

@@ -247,7 +247,7 @@ void WorkerGroup::OnLine(int local_rank, WorkerSocket::Sender sender, const std:
     SendOrders(worker);
   } else if (line.starts_with("cold ")) {
     SayCold(local_rank, line.substr(line.find(' ') + 1));
-  } else {
+  } else if (!calls_.OnLine(local_rank, sender.connection, line)) {
     WarnOnce("a worker sent " + core::Quote(line) + ", which means nothing on MUSTER_SOCKET");
   }
 }
@@ -288,6 +288,7 @@ std::vector<Observation> WorkerGroup::Observe() {
     Observation& seen = all.emplace_back(
         worker.watch->Observe(worker.process->guard_pid(), std::chrono::steady_clock::now()));
     seen.rank = first_rank_ + local_rank;
+    calls_.AddEvidence(local_rank, seen);
     // It may be waiting for the console, or the disk.
     seen.active |= worker.out->held_up() || worker.err->held_up();
   }

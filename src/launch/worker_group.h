@@ -14,6 +14,7 @@
 #include "launch/shared_stdin.h"
 #include "launch/supervisor.h"
 #include "launch/watch/worker_watch.h"
+#include "launch/worker_calls.h"
 #include "process/guarded_process.h"
 
 namespace muster::launch {
@@ -38,6 +39,7 @@ class WorkerGroup {
   // The guards pause the workers at `deadline`.
   void Begin(const Roster& roster, process::BootTime deadline);
   const std::vector<Environment>& environments() const { return environments_; }
+  WorkerCalls& calls() { return calls_; }
 
   void AddTo(core::PollSet& set);
   // Starts one more worker, so that a thousand do not keep renewals from those that run. One that
@@ -92,6 +94,7 @@ class WorkerGroup {
   std::vector<Environment> environments_;
   absl::Status begin_error_;
   std::vector<Worker> workers_;  // By local rank.
+  WorkerCalls calls_{[this](int local_rank) { return &workers_[local_rank].watch->socket(); }};
   int first_rank_ = 0, next_ = 0;
   bool begun_ = false, stopping_ = false, input_failed_ = false, warned_ = false;
 };
