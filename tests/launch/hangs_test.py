@@ -139,10 +139,11 @@ class Faults(Case):
         self.work.mkdir()
         for node in range(5):
             self.start_node(node)
-        status, victim = self.await_training(1), ""
+        status, suspect = self.await_training(1), ""
         for kind in chance.sample(sorted(CAUSES), 5):
             # The same node twice running would be quarantined, which "broken" is there to try.
-            victim = chance.choice([p["name"] for p in status["peers"] if p["name"] != victim])
+            victim = chance.choice([p["name"] for p in status["peers"] if p["name"] != suspect])
+            suspect = suspect if kind == "killed" else victim
             ended = self.strike(kind, victim, status["generation"])
             if kind == "killed":
                 self.until(lambda: self.status(self.job)["generation"] > ended, "the spare")  # noqa: B023
