@@ -23,6 +23,7 @@ std::vector<Option> SharedOptions() {
       {"password", "PASSWORD", "The user's password (or, more safely, ETCDCTL_PASSWORD)"},
       {"password-file", "FILE", "Read the password from a file (or MUSTER_PASSWORD_FILE)"},
       {"token-file", "FILE", "The embedded master's token (or MUSTER_TOKEN, MUSTER_TOKEN_FILE)"},
+      {"token", "V"},  // Or it would be short for --token-file, whose errors show the value.
       {"no-auth", "", "Host the embedded master with no token, open to all who reach it"},
       {"max-request-bytes", "N", "etcd's limit on a request, if it is not 1.5 MiB"},
       {"log-level", "LEVEL", "debug, info (the default), warning, error or off"},

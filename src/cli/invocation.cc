@@ -103,6 +103,10 @@ absl::StatusOr<Invocation> Invocation::Create(Arguments arguments) {
   if (arguments.Find("master") && arguments.Find("endpoints")) {
     return absl::InvalidArgumentError("give --master or --endpoints, not both");
   }
+  if (arguments.Find("token")) {
+    return absl::InvalidArgumentError(
+        "there is no --token: set MUSTER_TOKEN, or give --token-file");
+  }
   const auto timeout =
       arguments.FindDuration(arguments.Find("timeout") ? "timeout" : "command-timeout");
   if (!timeout.ok()) return timeout.status();

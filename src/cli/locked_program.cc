@@ -63,14 +63,30 @@ class LockedRun {
       wakeup_.AddTo(set);
       set.Add(signals_.get(), POLLIN, [this] { OnSignal(); });
       if (process_) set.Add(process_->fd(), POLLIN, [this] { OnReport(); });
-      std::move(set).Wait(verdict_.ok() ? GiveUpAt() : TimePoint::max());
+      if (process_ && process_->exit()) HoldGraceForSlowReaders();
+      std::move(set).Wait(std::min(look_again_at_, verdict_.ok() ? GiveUpAt() : TimePoint::max()));
       if (verdict_.ok()) FollowLock();
     }
     if (!verdict_.ok()) return verdict_;
+    if (process_->output_cut()) {
+      return WithExitCode(
+          absl::DataLossError("a helper was killed before it had written its output"),
+          kExitStreamFailed);
+    }
     return process_->exit()->code;
   }
 
  private:
+  // A helper such as tee cannot finish while its output is not being read.
+  void HoldGraceForSlowReaders() {
+    pollfd streams[] = {{STDOUT_FILENO, POLLOUT, 0}, {STDERR_FILENO, POLLOUT, 0}};
+    const bool held = poll(streams, std::size(streams), 0) < std::ssize(streams);
+    if (std::exchange(grace_held_, held) != held) {
+      process_->Send(Request::Kind::kHoldGrace, held ? 1 : 0);
+    }
+    look_again_at_ = SteadyNow() + kHelpersGrace / 10;
+  }
+
   TimePoint GiveUpAt() const {
     if (!paused_at_) return TimePoint::max();
     // A pause that the user asked for is no reason to give up.
@@ -167,6 +183,8 @@ class LockedRun {
     }
   }
 
+  bool grace_held_ = false;
+  TimePoint look_again_at_ = TimePoint::max();
   const Hold& hold_;
   const LockedProgram& program_;
   const std::string lock_;

@@ -10,6 +10,7 @@
 #include "cli/signals.h"
 #include "etcd/grpc_log.h"
 #include "muster/log.h"
+#include "process/orphans.h"
 
 namespace muster::cli {
 namespace {
@@ -28,6 +29,7 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void ReserveStand
 
 int Main(const std::vector<std::string>& words) {
   etcd::SilenceGrpcLog();
+  process::AdoptOrphans();
   const absl::Status ready = StopOnSignals();
   const absl::StatusOr<int> result = ready.ok() ? Dispatch(words) : ready;
   FlushLog();

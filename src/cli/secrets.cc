@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
@@ -47,6 +48,12 @@ void HidePasswords(std::span<char*> argv) {
     const std::string_view word = argv[i];
     const std::size_t start = PasswordStart(argv[i - 1], word);
     if (start != std::string_view::npos) std::fill(argv[i] + start, argv[i] + word.size(), '*');
+  }
+  // ps shows the variables as they were at the start, and setenv puts its copy elsewhere.
+  for (const char* name : {"MUSTER_TOKEN", "ETCDCTL_PASSWORD", "ETCDCTL_USER"}) {
+    char* const value = std::getenv(name);
+    if (value != nullptr && setenv(name, value, 1) == 0)
+      std::fill_n(value, std::strlen(value), '*');
   }
 }
 

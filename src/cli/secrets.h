@@ -10,7 +10,7 @@
 
 namespace muster::cli {
 
-// Overwrites the passwords in main's own arguments, which any user can read with `ps`.
+// Overwrites the passwords and the token in main's own arguments and variables, which `ps` shows.
 void HidePasswords(std::span<char*> argv);
 
 // An error names the flag or variable and the file, and never shows a secret.

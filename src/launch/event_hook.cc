@@ -70,7 +70,11 @@ void EventHook::Take(std::vector<KeyValue> entries) {
 
 void EventHook::Deliver(const KeyValue& entry) {
   const auto record = rendezvous::Decode<rendezvous::LogEntry>({}, entry);
-  if (!record.ok() || stop_.stop_requested()) return;
+  if (!record.ok()) return;
+  if (stop_.stop_requested()) {
+    return core::Log(LogLevel::kWarning, "--on-event has no time left on this node for the event " +
+                                             core::Quote(record->event.kind));
+  }
   // The timeline's keys are used again and again, and so are these.
   const std::string claim = std::string(rendezvous::kClaimsPrefix) + entry.key;
   const std::string revision = absl::StrFormat("%019d", entry.mod_revision);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -25,13 +26,36 @@ constexpr Duration kNameLimit{60'000};
 constexpr Duration kKillLimit{10'000};
 constexpr Duration kSparePause{500};
 
+}  // namespace
+
 void SleepFor(Duration pause, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, stop, pause, [] { return false; });
 }
 
-}  // namespace
+bool IsAwaitingMembers(const JobStatus& job, const std::string& own) {
+  std::set<std::string> back = {own};
+  for (const auto* names : {&job.waiting, &job.quarantined, &job.drained}) {
+    back.insert(names->begin(), names->end());
+  }
+  return job.state == JobState::kPending &&
+         std::any_of(job.peers.begin(), job.peers.end(), [&](const PeerStatus& peer) {
+           return peer.alive && !back.contains(peer.name);
+         });
+}
+
+void Joiner::SayIfSetAside(const Master& master) const {
+  const JobStatus job =
+      master.GetStatus({.timeout = kBriefCall, .stop = stop_}).value_or(JobStatus());
+  const auto among = [&](const auto& names) {
+    return std::count(names.begin(), names.end(), master.name()) > 0;
+  };
+  if (!among(job.quarantined) && !among(job.drained)) return;
+  core::Log(LogLevel::kWarning,
+            absl::StrCat("this node is ", among(job.drained) ? "drained" : "quarantined",
+                         ", and takes no rank until `muster admit`"));
+}
 
 absl::StatusOr<std::string> Joiner::Resolve(const std::string& host,
                                             const std::string& whose) const {
@@ -59,13 +83,18 @@ absl::StatusOr<Master> Joiner::CreateMaster(const std::stop_token& stop) {
   id_socket_ = *std::move(id_socket);
   node.address = *address;
   node.started = node.started.value_or(started_);
-  // Its place must outlast the time that it may take to hear of a change, and to stop its workers.
+  // Its place must outlast the time that it may take to hear of a change, to stop its workers and
+  // to check itself.
   const Duration stopping = std::min<Duration>(options_.grace_period, std::chrono::days(1));
-  node.rejoin_timeout = std::max(node.rejoin_timeout, node.heartbeat_ttl + stopping + kKillLimit);
+  const Duration checking = options_.node_check.empty()
+                                ? Duration()
+                                : std::min<Duration>(options_.join_timeout, std::chrono::days(1));
+  node.rejoin_timeout =
+      std::max(node.rejoin_timeout, node.heartbeat_ttl + stopping + checking + kKillLimit);
   return Master::Create(store_, std::move(node));
 }
 
-absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit,
+absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit, Duration extra,
                                     const std::stop_token& stop,
                                     const std::function<void()>& on_spare) {
   stop_ = stop;
@@ -76,7 +105,8 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit,
   if (!ports.ok()) return ports.status();
   card_.ports = ports->numbers;
   card_.stamp = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  const absl::StatusOr<Round> round = Sync(master, unfit, /*await_namesake=*/!gone, on_spare);
+  const absl::StatusOr<Round> round =
+      Sync(master, unfit, extra, /*await_namesake=*/!gone, on_spare);
   if (!round.ok()) return round.status();
   // One node reads them for all, since they grow with the job.
   if (round->rank == 0 && round->cause && round->cause->kind == RestartCause::Kind::kHang) {
@@ -86,6 +116,9 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit,
 
   absl::StatusOr<Roster> roster = ReadRoster(*round);
   absl::Status usable = roster.status();
+  if (round->size % options_.node.node_multiple != 0) {
+    usable = absl::InvalidArgumentError("the nodes disagree about --node-multiple");
+  }
   if (usable.ok()) {
     usable =
         Resolve(roster->nodes[0].host, "the node " + core::Quote(round->peers[0].name)).status();
@@ -100,23 +133,25 @@ absl::StatusOr<Roster> Joiner::Join(Master& master, const std::string& unfit,
   return roster;
 }
 
-absl::StatusOr<Round> Joiner::Sync(Master& master, const std::string& unfit, bool await_namesake,
-                                   const std::function<void()>& on_spare) {
+absl::StatusOr<Round> Joiner::Sync(Master& master, const std::string& unfit, Duration extra,
+                                   bool await_namesake, const std::function<void()>& on_spare) {
   // on_progress runs only within SyncPeers, so what it writes needs no lock.
-  bool was_spare = false;
+  bool was_spare = false, was_member = has_joined_ && unfit.empty();
   progress_ = {};
-  const SyncOptions sync{.value = Encode(card_, options_.value),
-                         .rank = options_.node_rank,
-                         .on_progress =
-                             [&](const Progress& progress) {
-                               was_spare |= progress.spare;
-                               if (progress.spare) on_spare();
-                               progress_ = progress;
-                               if (options_.on_progress) options_.on_progress(progress);
-                             },
-                         .call = {.timeout = options_.join_timeout, .stop = stop_},
-                         .await_namesake = await_namesake,
-                         .unfit = unfit};
+  const SyncOptions sync{
+      .value = Encode(card_, options_.value),
+      .rank = options_.node_rank,
+      .on_progress =
+          [&](const Progress& progress) {
+            if (progress.spare && std::exchange(was_member, false)) SayIfSetAside(master);
+            was_spare |= progress.spare;
+            if (progress.spare) on_spare();
+            progress_ = progress;
+            if (options_.on_progress) options_.on_progress(progress);
+          },
+      .call = {.timeout = std::min(options_.join_timeout, kForever - extra) + extra, .stop = stop_},
+      .await_namesake = await_namesake,
+      .unfit = unfit};
   absl::StatusOr<Round> round;
   std::optional<core::TimePoint> spare_at;  // When it last knew that the job ran without it.
   while (true) {
@@ -132,8 +167,11 @@ absl::StatusOr<Round> Joiner::Sync(Master& master, const std::string& unfit, boo
     // The wait may have been too short, or the store too far away, for any news.
     const absl::StatusOr<JobStatus> job = master.GetStatus({.timeout = kBriefCall, .stop = stop_});
     const auto now = std::chrono::steady_clock::now();
-    if (job.ok() && job->state == JobState::kRunning) spare_at = now;
-    const bool forming = job.ok() ? job->state == JobState::kPending : !IsUnreachable(job.status());
+    const bool working = job.ok() && (job->state == JobState::kRunning ||
+                                      (spare_at && IsAwaitingMembers(*job, master.name())));
+    if (working) spare_at = now;
+    const bool forming =
+        job.ok() ? job->state == JobState::kPending && !working : !IsUnreachable(job.status());
     if (!spare_at || (forming && !IsUnreachable(error)) ||
         now > core::Later(*spare_at, options_.outage_limit)) {
       break;

@@ -18,6 +18,11 @@ namespace muster::launch {
 // For a call that must not keep workers or an exit waiting.
 inline constexpr Duration kBriefCall{2'000};
 
+void SleepFor(Duration pause, const std::stop_token& stop);
+
+// Whether a round has ended, and a live member other than `own` has yet to stop its workers.
+bool IsAwaitingMembers(const JobStatus& job, const std::string& own);
+
 class Joiner {
  public:
   // `options` must outlive it.
@@ -29,11 +34,11 @@ class Joiner {
   const std::string& id() const { return card_.id; }
   int id_socket() const { return id_socket_.get(); }
 
-  // Fails as SyncPeers does, after join_timeout in which the node was no spare. A spare waits out a
-  // store that is away for up to outage_limit. A roster with an address that is of no use is
-  // InvalidArgument, and fails the job.
-  absl::StatusOr<Roster> Join(Master& master, const std::string& unfit, const std::stop_token& stop,
-                              const std::function<void()>& on_spare);
+  // Fails as SyncPeers does, after join_timeout and `extra` in which the node was no spare. A spare
+  // waits out a store that is away for up to outage_limit. A roster with an address that is of no
+  // use is InvalidArgument, and fails the job.
+  absl::StatusOr<Roster> Join(Master& master, const std::string& unfit, Duration extra,
+                              const std::stop_token& stop, const std::function<void()>& on_spare);
 
   // After Join has timed out: whether all whom it waited for had finished their part of the last
   // round. If so, they left because they were done, and no lost node is to blame.
@@ -41,8 +46,9 @@ class Joiner {
 
  private:
   absl::StatusOr<std::string> Resolve(const std::string& host, const std::string& whose) const;
-  absl::StatusOr<Round> Sync(Master& master, const std::string& unfit, bool await_namesake,
-                             const std::function<void()>& on_spare);
+  void SayIfSetAside(const Master& master) const;
+  absl::StatusOr<Round> Sync(Master& master, const std::string& unfit, Duration extra,
+                             bool await_namesake, const std::function<void()>& on_spare);
 
   const Store store_;
   const LaunchOptions& options_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "io/files.h"
@@ -20,7 +21,8 @@ namespace muster {
 namespace {
 
 constexpr int kOutputLost = 74;
-constexpr int kReaderGone = 141;  // As if by SIGPIPE.
+constexpr int kReaderGone = 141;      // As if by SIGPIPE.
+constexpr Duration kSavingPoll{100};  // The store is in this process.
 
 absl::Status CheckOptions(const LaunchOptions& options) {
   if (options.workers < 1 || options.workers > launch::kMaxWorkers) {
@@ -44,7 +46,10 @@ absl::Status CheckOptions(const LaunchOptions& options) {
       {.argv = options.argv, .env = options.env, .grace_period = options.grace_period});
   if (!container.ok()) return container.status();
   const auto file = process::FindProgram(launch::WorkerProgram(options, 0, options.env));
-  return file.ok() ? launch::CheckPreload(options) : file.status();
+  if (file.ok()) return launch::CheckPreload(options);
+  const char* const hint =
+      options.preload.empty() ? "" : "; a list of modules is written --preload=A,B";
+  return core::WithMessage(file.status(), core::MessageOf(file.status()) + hint);
 }
 
 process::Program ReleaseProgram(const LaunchOptions& options, const std::string& node,
@@ -93,6 +98,7 @@ class Launcher::Impl {
 
     absl::StatusOr<LaunchResult> result =
         Supervise(launch::SupervisorDriver(options_, *master, joiner, *output, *wakeup));
+    if (options_.node.hosts_store && stop_.stop_requested()) ServeWhilePeersSave(*master);
     if (!IsUnreachable(result.status())) {
       master->Leave({.timeout = launch::kBriefCall}).IgnoreError();
       hook.Finish(kill_.get_token());
@@ -132,6 +138,18 @@ class Launcher::Impl {
     absl::StatusOr<LaunchResult> result = driver.Run();
     Attach(nullptr);
     return result;
+  }
+
+  // The store goes with this node, and nodes that lose their store kill their workers.
+  void ServeWhilePeersSave(const Master& master) const {
+    const CallOptions call{.timeout = launch::kBriefCall, .stop = kill_.get_token()};
+    for (bool told = false;; launch::SleepFor(kSavingPoll, call.stop)) {
+      const absl::StatusOr<JobStatus> job = master.GetStatus(call);
+      if (!job.ok() || !launch::IsAwaitingMembers(*job, master.name())) return;
+      if (std::exchange(told, true)) continue;
+      core::Log(LogLevel::kInfo,
+                "this node serves the store until the others' workers have stopped");
+    }
   }
 
   void Attach(launch::SupervisorDriver* driver) {

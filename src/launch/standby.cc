@@ -4,7 +4,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "base/shell.h"
 #include "base/text.h"
 #include "launch/scratch_folder.h"
@@ -43,7 +42,9 @@ absl::Status CheckPreload(const LaunchOptions& options) {
     }
   }
   const std::string& program = options.argv[0];
-  if (!absl::StrContains(program.substr(program.rfind('/') + 1), "python")) {
+  const std::string name = program.substr(program.rfind('/') + 1);
+  if (!name.starts_with("python") ||
+      name.find_first_not_of("0123456789.dt", 6) != std::string::npos) {
     return absl::InvalidArgumentError("--preload needs a .py file or a python command, and not " +
                                       core::Quote(program));
   }
@@ -64,8 +65,9 @@ absl::Status CheckPreload(const LaunchOptions& options) {
   if (absl::Status started = container->Start(); !started.ok()) return started;
   const absl::StatusOr<ExitStatus> exit = container->Wait({.timeout = kTrialLimit});
   if (!exit.ok() || exit->code == kHookWorks) return exit.status();
-  return absl::InvalidArgumentError("--preload cannot work with " + core::ShellWords(interpreter) +
-                                    ", which does not run sitecustomize from PYTHONPATH");
+  return absl::InvalidArgumentError(
+      "--preload cannot work with " + core::ShellWords(interpreter) +
+      ", which does not itself get through sitecustomize from PYTHONPATH");
 }
 
 std::string StandbyOrders(const Environment& from, const Environment& to) {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "launch/watch/peer_errors.h"
 #include "muster/errors.h"
+#include "rendezvous/protocol/backoff.h"
 
 namespace muster::launch {
 namespace {
@@ -148,6 +149,8 @@ void Supervisor::On(const event::RoundEnded& ended) {
     if (!generation_.reporting && !shutting_down_) EndGeneration();
     return;
   }
+  if (PlaceIsLost(change) && !untold)
+    TellCutShort(change.ok() ? change->message : core::MessageOf(change.status()));
   if (PlaceIsLost(change)) return KillWorkers();
   if (change->signal != 0 && !shutting_down_) {
     const Duration grace = options_->preemption_grace;
@@ -224,6 +227,10 @@ void Supervisor::On(const event::WorkersObserved& observed) {
 }
 
 void Supervisor::On(const event::WorkersPaused& /*paused*/) {
+  if (state_ == State::kStopping) {
+    TellCutShort("this node's lease could not be refreshed in time");
+    return KillWorkers();
+  }
   if (state_ != State::kRunning) return;
   state_ = State::kPaused;
   doubt_since_ = now_;
@@ -322,7 +329,9 @@ void Supervisor::Join() {
     return;
   }
   state_ = State::kJoining;
-  actions_.emplace_back(action::Join{unfit_});
+  actions_.emplace_back(
+      action::Join{unfit_, std::max(rendezvous::BackoffAfter(failures_in_a_row_),
+                                    generation_.notice_grace.value_or(Duration()))});
 }
 
 void Supervisor::StartWorkers() {
@@ -388,7 +397,7 @@ void Supervisor::Fail(WorkerFailure failure) {
                                   failure.secondary ? ", for lack of a peer" : "")});
   }
   const bool held_back = weight(failure) == 0 && !present.end && state_ != State::kPaused;
-  needs_check_ |= !failure.secondary;
+  needs_check_ = !failure.fatal && (needs_check_ || !failure.secondary);
   present.failure = std::move(failure);
   present.failed_at = now_;
   if (!held_back) return Report();
@@ -431,7 +440,11 @@ void Supervisor::SetActivity(std::vector<LocalActivity> activity) {
 
 void Supervisor::EndGeneration() {
   if (!generation_.report_error.ok()) return Exit(generation_.report_error);
-  if (!generation_.end) return Join();
+  const std::optional<absl::StatusOr<Change>>& end = generation_.end;
+  const bool failed =
+      generation_.failure || (end && end->ok() && (*end)->reason == Reason::kWorkerFailed);
+  failures_in_a_row_ = failed ? failures_in_a_row_ + 1 : 0;
+  if (!end) return Join();
   const absl::StatusOr<Change>& change = *generation_.end;
   if (!change.ok()) return Exit(change.status());
   if (change->reason != Reason::kJobEnded) return Join();  // It fails for a node that may not.
@@ -454,6 +467,12 @@ void Supervisor::Exit(absl::StatusOr<LaunchResult> result) {
                                               : "the job has failed"});
   }
   actions_.emplace_back(action::Exit{std::move(result)});
+}
+
+void Supervisor::TellCutShort(const std::string& why) {
+  if (state_ != State::kStopping) return;
+  Tell({.kind = Kind::kGraceOver,
+        .message = "the workers are killed before their grace is over: " + why});
 }
 
 void Supervisor::Tell(LaunchEvent event) {

@@ -85,6 +85,7 @@ namespace action {
 // A call to the store. Each cancels the one before, whose answer then never comes.
 struct Join {  // Joined or JoinFailed, perhaps after Spare.
   std::string unfit{};
+  Duration extra{};  // On top of the timeout, for peers that save and for a back-off.
 };
 struct CheckRound {};   // RoundChecked.
 struct ReportFailure {  // FailureReported.
@@ -231,6 +232,7 @@ class Supervisor {
   void ReadResult(absl::Status why);
   void Exit(absl::StatusOr<LaunchResult> result);
   void Tell(LaunchEvent event);
+  void TellCutShort(const std::string& why);
   void TellRestart(std::string why) {
     Tell({.kind = LaunchEvent::Kind::kRestart, .message = std::move(why)});
   }
@@ -251,6 +253,7 @@ class Supervisor {
   bool shutting_down_ = false;
   bool needs_check_ = true;
   std::string unfit_;
+  int failures_in_a_row_ = 0;
   TimePoint safe_until_{};
   std::optional<TimePoint> doubt_since_;
   TimePoint timer_ = TimePoint::max();

@@ -180,9 +180,9 @@ void SupervisorDriver::Do(const action::CheckNode& /*check*/) {
 
 void SupervisorDriver::Do(const action::Join& join) {
   round_end_ = {};
-  CallStore(AfterStacks([this, unfit = join.unfit](const std::stop_token& stop) -> core::Task {
-    absl::StatusOr<Roster> roster =
-        joiner_.Join(master_, unfit, stop, [this] { inbox_.Post(Telling(event::Spare{})); });
+  CallStore(AfterStacks([this, join](const std::stop_token& stop) -> core::Task {
+    absl::StatusOr<Roster> roster = joiner_.Join(master_, join.unfit, join.extra, stop,
+                                                 [this] { inbox_.Post(Telling(event::Spare{})); });
     if (!roster.ok()) return Telling(event::JoinFailed{roster.status()});
     if (options_.begin_generation && MasterHasWorkersPort(options_)) {
       const absl::StatusOr<bool> ours = options_.begin_generation(

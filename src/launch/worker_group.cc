@@ -68,6 +68,7 @@ WorkerGroup::WorkerGroup(const LaunchOptions& options, int held_fd, std::vector<
       guard_{.grace = options.grace_period, .held_fd = held_fd},
       environments_(std::move(last)),
       workers_(options.workers) {
+  restarts_ = !environments_.empty();
   guard_.own_session = GetsTerminal(options.workers);
   guard_.scratch_folder = scratch_.path();
   while (std::ssize(environments_) < options.workers) {
@@ -175,6 +176,9 @@ void WorkerGroup::StartWorker(int local_rank) {
   Worker& worker = workers_[local_rank];
   if (worker.process && !worker.process->gone()) OnReport(local_rank);
   const bool warm = worker.process && !worker.process->gone();
+  if (!worker.process && !options_.preload.empty() && restarts_) {
+    SayCold(local_rank, "the restart came before its standby was started");
+  }
   absl::Status started = begin_error_;
   if (started.ok()) started = warm ? Wake(local_rank) : Spawn(local_rank, /*as_standby=*/false);
   if (started.ok()) return Announce(local_rank);
@@ -256,6 +260,10 @@ void WorkerGroup::OnReport(int local_rank) {
   Worker& worker = workers_[local_rank];
   const std::optional<Report> report = worker.process->Receive();
   if (report && report->kind == Report::Kind::kPaused) tell_(event::WorkersPaused{});
+  if (worker.process->output_cut()) {
+    output_.NoteLoss(absl::DataLossError(
+        "a helper was killed before it had written it; to allow longer, raise --grace-period"));
+  }
   if (!report || report->kind != Report::Kind::kExited) return;
   const ExitStatus exit = *worker.process->exit();
   if (worker.standby && !stopping_) {

@@ -96,6 +96,7 @@ class WorkerGroup {
   std::vector<Worker> workers_;  // By local rank.
   WorkerCalls calls_{[this](int local_rank) { return &workers_[local_rank].watch->socket(); }};
   int first_rank_ = 0, next_ = 0;
+  bool restarts_ = false;  // It is not the node's first.
   bool begun_ = false, stopping_ = false, input_failed_ = false, warned_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -75,6 +76,8 @@ class Guard {
     for (const int fd : {kSocket, kHeld}) fcntl(fd, F_SETFD, FD_CLOEXEC);
     closefrom(kHeld + 1);
     Rename("guard");
+    struct stat input = {};
+    if (fstat(STDIN_FILENO, &input) == 0) stdin_ = input.st_ino;
 
     std::signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -163,6 +166,7 @@ class Guard {
   }
 
   void Pause() {
+    if (stopping_ && !killing_) Tell(Report::Kind::kPaused);
     if (stopping_) return Kill();
     if (killing_ || std::exchange(paused_, true)) return;
     sweep_gap_ = {};
@@ -196,10 +200,17 @@ class Guard {
     Sweep();
   }
 
+  bool HasFilter() const {
+    bool found = false;
+    ForEachDescendantOf(getpid(), WalkOrder::kParentsFirst,
+                        [&](pid_t pid) { found |= ReadsAnEndedPipe(pid, stdin_); });
+    return found;
+  }
+
   void KeepTime() {
     if (BootNow() >= deadline_) Pause();
     if (BootNow() >= kill_at_ && !killing_) {
-      if (succeeded_ && !stopping_) Tell(Report::Kind::kHelpersKilled);
+      if (succeeded_ && !stopping_) Tell(Report::Kind::kHelpersKilled, HasFilter() ? 1 : 0);
       Kill();
     }
     if (OwnerIsGone()) Kill();
@@ -257,6 +268,7 @@ class Guard {
 
   const GuardPlan& plan_;
   int signals_ = -1, timer_ = -1;
+  ino_t stdin_ = 0;
   pid_t worker_ = 0, group_ = 0;  // Each is 0 once it is gone.
   BootTime stop_grace_ = plan_.grace;
   BootTime deadline_, kill_at_ = kNever, sweep_at_ = kNever, sweep_gap_{};

@@ -41,9 +41,11 @@ struct Report {
     kStarted,     // As process `value`, in `group`.
     kNotStarted,  // With errno `value`: ETIME if the deadline had passed.
     kPaused,
-    kSuspended,      // By somebody else, with signal `value`.
-    kExited,         // The worker's own process, with wait status `value`.
-    kHelpersKilled,  // The worker succeeded, but what it had started outlasted the grace period.
+    kSuspended,  // By somebody else, with signal `value`.
+    kExited,     // The worker's own process, with wait status `value`.
+    // The worker succeeded, but what it had started outlasted the grace period. `value` is 1 if
+    // that included a filter, such as tee, whose input had ended.
+    kHelpersKilled,
   };
   Kind kind = Kind::kNotStarted;
   int value = 0;

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/worker.h"
 #include "io/files.h"
+#include "process/orphans.h"
 
 namespace muster::process {
 namespace {
@@ -32,9 +33,11 @@ ssize_t ReceiveReport(int socket, Report& report, int flags) {
 }
 
 // Other code may have reaped it, which does no harm: the worker's result came by the socket.
-void ReapGuard(pid_t guard) {
-  while (waitpid(guard, nullptr, 0) < 0 && errno == EINTR) {
+int ReapGuard(pid_t guard) {
+  int status = 0;
+  while (waitpid(guard, &status, 0) < 0 && errno == EINTR) {
   }
+  return status;
 }
 
 }  // namespace
@@ -113,7 +116,7 @@ std::optional<Report> GuardedProcess::Receive() {
   if (size < 0) return std::nullopt;
   if (size == 0 && exit_) {
     ReturnTerminal();
-    ReapGuard(std::exchange(guard_, 0));
+    if (WIFSIGNALED(ReapGuard(std::exchange(guard_, 0)))) KillOrphans();
     return std::nullopt;
   }
   if (size == 0) {
@@ -123,6 +126,7 @@ std::optional<Report> GuardedProcess::Receive() {
   }
   if (report.kind == Report::Kind::kExited) exit_ = FromWaitStatus(report.value);
   if (report.kind == Report::Kind::kHelpersKilled) {
+    output_cut_ = report.value != 0;
     core::Log(LogLevel::kWarning, "process " + std::to_string(worker_) +
                                       " succeeded, but what it had started was still running "
                                       "after the grace period, and is killed");

@@ -65,6 +65,8 @@ class GuardedProcess {
 
   // Set once the worker's own process has ended.
   const std::optional<ExitStatus>& exit() const { return exit_; }
+  // A helper such as tee was killed before it had dealt with all that the worker wrote to it.
+  bool output_cut() const { return output_cut_; }
   // Nothing is left of the worker.
   bool gone() const { return guard_ == 0; }
 
@@ -80,6 +82,7 @@ class GuardedProcess {
   core::Fd socket_, terminal_;
   pid_t guard_ = 0, worker_ = 0, group_ = 0;
   std::optional<ExitStatus> exit_;
+  bool output_cut_ = false;
 };
 
 }  // namespace muster::process

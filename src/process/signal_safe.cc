@@ -2,7 +2,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -85,6 +87,17 @@ void ForEachDescendantOf(pid_t parent, WalkOrder order, absl::FunctionRef<void(p
   std::from_chars(text, text + std::max<ssize_t>(size, 0), self);
   // The /proc of another pid namespace would name other processes.
   if (self == getpid()) WalkChildren(proc.get(), parent, 0, order, visit);
+}
+
+bool ReadsAnEndedPipe(pid_t pid, ino_t other_than) {
+  char path[32] = "/proc/";
+  std::memcpy(std::to_chars(path + 6, path + 22, pid).ptr, "/fd/0", sizeof "/fd/0");
+  struct stat about = {};
+  if (stat(path, &about) != 0 || !S_ISFIFO(about.st_mode) || about.st_ino == other_than)
+    return false;
+  const Fd pipe(open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  pollfd ended{pipe.get(), POLLIN, 0};
+  return poll(&ended, 1, 0) > 0 && (ended.revents & POLLHUP) != 0;
 }
 
 void Rename(const char* name) {

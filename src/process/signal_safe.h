@@ -14,6 +14,9 @@ enum class WalkOrder { kParentsFirst, kChildrenFirst };
 // /proc does not list children.
 void ForEachDescendantOf(pid_t parent, WalkOrder order, absl::FunctionRef<void(pid_t)> visit);
 
+// Whether the process's stdin is a pipe that nobody writes to any more, and is not `other_than`.
+bool ReadsAnEndedPipe(pid_t pid, ino_t other_than);
+
 // Replaces what ps shows of this process.
 void Rename(const char* name);
 

@@ -108,6 +108,10 @@ TEST(PeerErrors, AreToldFromAWorkersOwn) {
   const std::string lost = "RuntimeError: [gloo/transport/tcp/pair.cc] Connection closed by peer\n";
   EXPECT_TRUE(IsCausedByPeer({1}, traceback + lost));
   EXPECT_TRUE(IsCausedByPeer({134, 6}, "Watchdog caught collective operation timeout: WorkNCCL"));
+  const std::string link =
+      "\nThe above exception was the direct cause of the following exception:\n\n";
+  EXPECT_TRUE(IsCausedByPeer({1}, traceback + lost + link + traceback + "RuntimeError: step 12\n"));
+  EXPECT_FALSE(IsCausedByPeer({1}, "[W socket.cpp:697] [c10d] Connection refused\nno GPU found\n"));
   EXPECT_FALSE(IsCausedByPeer({139, 11}, lost));
   EXPECT_FALSE(IsCausedByPeer({1}, lost + traceback + "OutOfMemoryError\n"));
   EXPECT_FALSE(IsCausedByPeer({1}, traceback + "    init('gloo', timeout=t)\nKeyError: 'x'\n"));

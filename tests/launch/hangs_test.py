@@ -24,7 +24,7 @@ def download():
     subprocess.Popen([sys.executable, "-c", sender], stdout=theirs), theirs.close()
     while ours.recv(99): pass
 def on_a_thread(work):
-    thread = threading.Thread(target=for_a_minute, args=(work,))
+    thread = threading.Thread(target=work)
     thread.start(), thread.join()
 def evaluate(): torch.randn(300, 300).inverse(), time.sleep(0.03)
 def save(): torch.save(torch.randn(10000), os.environ["TMPDIR"] + "/model"), time.sleep(1)
@@ -42,7 +42,7 @@ dist.destroy_process_group()
 """
 PAUSES = [
     ("3", "for_a_minute(evaluate)"),
-    ("3", "on_a_thread(evaluate)"),
+    ("3", "on_a_thread(download)"),
     ("3", "for_a_minute(save)"),
     ("3", "subprocess.run(['sleep', '60'])"),
     ("3", "os.system('sleep 60')"),

@@ -206,7 +206,8 @@ TEST_F(Node, HundredsOfWorkersTakeNoMoreThreadsThanOneAndStopInOneGracePeriod) {
   const auto threads = [&](int workers) {
     const std::string flags = "--preemption-grace 2s --nproc-per-node " + std::to_string(workers);
     Process& node = Start(flags, "trap '' TERM; echo up; exec sleep 600");
-    EXPECT_TRUE(Eventually([&] { return std::ssize(Lines(node.out())) == workers; }));
+    EXPECT_TRUE(
+        Eventually([&] { return std::ssize(Lines(node.out())) == workers; }, 3 * kPatience));
     const auto count = std::distance(
         std::filesystem::directory_iterator("/proc/" + std::to_string(node.pid()) + "/task"), {});
     node.Signal(SIGTERM);

@@ -3,13 +3,13 @@
 #include <set>
 
 #include "job_nodes.h"
+#include "support/port.h"
 
 namespace muster::test {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Not;
 using Cause = RestartCause::Kind;
 
 class Recovery : public JobNodesTest {
@@ -38,7 +38,7 @@ def barrier():
   // Rank 0 waits in a barrier, and rank 1 runs `other` in the first generation.
   void JoinPython(const std::string& flags, const std::string& other) {
     dir_.Write("train.py", R"(
-import os, time
+import os, threading, time
 import torch.distributed.distributed_c10d as c10d
 def odd_one():
     )" + other + R"(
@@ -74,8 +74,9 @@ TEST_F(Recovery, AHungPythonWorkerIsFoundAndItsStackComesFirst) {
               HasSubstr(R"("cause":{"node":"b","rank":1,"kind":"hang")"));
 }
 
-TEST_F(Recovery, ABusyWorkerIsReportedAndLeftAlone) {
-  JoinPython("--hang-timeout 2s", "while not os.path.exists('go'): time.sleep(0.1)");
+TEST_F(Recovery, AWorkerThatIsBusyOnAThreadIsReportedAndLeftAlone) {
+  JoinPython("--hang-timeout 2s",
+             "thread = threading.Thread(target=c10d.barrier); thread.start(); thread.join()");
   ASSERT_TRUE(Eventually([&] {
     const std::vector<WorkerActivity> activity = Status().activity;
     return activity.size() == 2 &&
@@ -116,6 +117,26 @@ exec sleep 1000
   EXPECT_THAT(node.err(), HasSubstr("| bad batch"));
 }
 
+TEST_F(Recovery, CollectivesThatCompleteOutOfOrderMisleadNobody) {
+  // By its counts rank 0 is done and rank 1 waits. By the entries it is the other way round.
+  std::filesystem::create_directories(dir_ / "torch/_C");
+  dir_.Write("torch/_C/_distributed_c10d.py", R"(
+import json, os
+def _dump_fr_trace_json(whole, active):
+    late = os.environ["RANK"] == "1"
+    return json.dumps({"entries": [{"profiling_name": "gloo:all_reduce", "retired": late}],
+        "pg_status": {"0": {"last_enqueued_collective": "8", "last_completed_collective": 8 - late}}})
+)");
+  dir_.Write("t.py",
+             "import time, torch._C._distributed_c10d, "
+             "torch.distributed.distributed_c10d\ntime.sleep(1e6)");
+  for (const char* name : {"a", "b"}) {
+    Join(name, "--nnodes 2 --hang-timeout 4s", "[ $G = 2 ] || exec python3 t.py");
+  }
+  ExpectCompletion();
+  ExpectCause(Cause::kHang, "b");
+}
+
 TEST_F(Recovery, TheFlightRecorderIsOnUnlessTheUserChose) {
   const Words argv = Command("--prefix=", "echo $TORCH_FR_BUFFER_SIZE");
   EXPECT_TRUE(Start(argv).WaitForOut("2000"));
@@ -138,6 +159,7 @@ TEST_F(Recovery, ASpareTakesTheRankOfANodeThatAlwaysFails) {
   ASSERT_TRUE(HasSpare());
   Touch("fail");
   Holder(3, 1);
+  EXPECT_TRUE(nodes_[1]->WaitForErr("this node is quarantined"));
   EXPECT_THAT(Muster({"status", "j", "--json"}).out, HasSubstr(R"("quarantined":["b"])"));
   Touch("go");
   ExpectCompletion();
@@ -182,6 +204,58 @@ TEST_F(Recovery, ANoticeReachesAllWorkersAndOutlastsTheGracePeriod) {
   EXPECT_THAT(b.out(), HasSubstr("saved"));
   EXPECT_TRUE(a.WaitForOut("saved"));
   EXPECT_EQ(Status().restarts, 0);
+}
+
+TEST_F(Recovery, AHostThatIsPreemptedServesUntilItsPeersHaveSaved) {
+  const Port port;
+  const std::string flags =
+      "--nnodes 2 --master-addr 127.0.0.1 --master-port " + std::to_string(port.number());
+  Process& host = Start(flags + " --node-rank 0", "hold");
+  Process& peer =
+      Start(flags + " --node-rank 1", "trap 'await saved; echo saved; exit' TERM; hold");
+  Holder(1, 0), Holder(1, 1);
+  host.Signal(SIGTERM);
+  ASSERT_TRUE(host.WaitForErr("serves the store until"));
+  Touch("saved");
+  EXPECT_TRUE(peer.WaitForOut("saved"));
+  EXPECT_EQ(host.Wait(), 143);
+}
+
+TEST_F(Recovery, ABackOffIsNoPartOfTheTimeout) {
+  EXPECT_EQ(Start("--timeout 1500ms --max-restarts 3", "exit 7").Wait(), 7);
+}
+
+TEST_F(Recovery, NodesThatDisagreeAboutTheMultipleDoNotTrain) {
+  EXPECT_THAT(test::Run(Command("--node-multiple 2", "true")).err, HasSubstr("--nnodes allows"));
+  Join("b", "--job k --nnodes 3:4 --last-call 0 --node-multiple 1", "hold");
+  ASSERT_TRUE(Eventually([&] { return GetJobStatus(store_, "k").ok(); }));
+  Join("c", "--job k --nnodes 3:4 --node-multiple 1", "hold");
+  Process& odd = Join("d", "--job k --nnodes 3:4 --node-multiple 2", "echo ran");
+  EXPECT_TRUE(odd.WaitForErr("disagree about --node-multiple"));
+  EXPECT_EQ(odd.out(), "");
+}
+
+TEST_F(Recovery, WhatAKilledGuardLeavesIsKilledBeforeTheNextGeneration) {
+  Start("",
+        "[ $G = 1 ] && { echo $PPID > guard; setsid sh -c 'echo $$ > child; exec sleep 600' & }; "
+        "hold");
+  const int child = AwaitPid(dir_ / "child");
+  kill(AwaitPid(dir_ / "guard"), SIGKILL);
+  Holder(2, 0);
+  EXPECT_FALSE(IsAlive(child));
+}
+
+TEST_F(Recovery, AFilterThatIsCutOffIsLostOutputButADaemonIsNot) {
+  const std::string flags = "--grace-period 100ms";
+  EXPECT_EQ(Start(flags, "exec bash -c 'exec > >(sleep 600; cat); echo x'").Wait(), 74);
+  EXPECT_EQ(Start(flags, "sleep 600 | cat & sleep 600 <&0 & true").Wait(), 0);
+}
+
+TEST_F(Recovery, PsShowsNoSecretOfALauncher) {
+  Process& node = StartIn("MUSTER_TOKEN=sekret \"$@\"", Command("", "cat /proc/$PPID/environ"));
+  EXPECT_EQ(node.Wait(), 0);
+  EXPECT_THAT(node.out(), HasSubstr("MUSTER_TOKEN=******"));
+  EXPECT_THAT(Muster({"get", "k", "--token", "sekret"}).err, HasSubstr("there is no --token"));
 }
 
 TEST_F(Recovery, AKillAtTheEndOfAGraceNamesItsFlag) {
@@ -264,7 +338,7 @@ TEST_F(Recovery, ACommandThatHangsDoesNotStallTheJob) {
   Process& node =
       Start("--grace-period 100ms --on-event tail${IFS}-f${IFS}/dev/null", "[ $G = 2 ]");
   EXPECT_EQ(node.Wait(std::chrono::seconds(25)), 0);
-  EXPECT_THAT(node.err(), Not(HasSubstr("did not end")));
+  EXPECT_THAT(node.err(), HasSubstr("no time left on this node for the event \"completed\""));
 }
 
 }  // namespace

@@ -17,11 +17,16 @@ class Standby : public JobNodesTest {
   void SetUp() override {
     std::filesystem::create_directories(dir_ / "site");
     std::filesystem::create_directories(dir_ / "work");
-    Library("import random, multiprocessing; os.environ.copy()");
+    Library("import random, multiprocessing");
     dir_.Write("work/s.py", "import sys; print('warm' if 'heavy' in sys.modules else 'cold')");
   }
   void Library(const std::string& text) {
     dir_.Write("site/heavy.py", "import os\nopen('pid', 'w').write(f'{os.getpid()}\\n')\n" + text);
+  }
+
+  void Wrapper(const std::string& name, const std::string& line) {
+    dir_.Write("work/" + name, "#!/bin/sh\n" + line);
+    std::filesystem::permissions(dir_ / ("work/" + name), std::filesystem::perms::owner_all);
   }
 
   // It is one of two nodes, so its standby is ready before it gets a rank.
@@ -113,19 +118,33 @@ TEST_F(Standby, StartsColdAndSaysWhyWhereAnEarlyImportCouldShow) {
   expect_cold(edited, "heavy.py has changed");
   Library("os.environ.get('RANK')");
   expect_cold(Warm(), "RANK has changed, and is read by an import");
+  Library("copy = dict(os.environ)");
+  expect_cold(Warm(), "is read by an import");
+  Library("raise SystemExit('no licence')");
+  expect_cold(Warm(), "no licence");
   Library("device = open('/dev/full')");
   expect_cold(Warm(), "an import has opened /dev/full");
   Library("1 / 0");
   expect_cold(Warm(), "ZeroDivisionError");
   Library("import colorsys");
-  dir_.Write("work/t.py", "import os; os.environ['OMP_NUM_THREADS'] = '2'; import s");
+  dir_.Write("work/t.py", "import os; os.environ.update(OMP_NUM_THREADS='2')\nimport s");
   expect_cold(Warm("t.py"), "the script names OMP_");
+  dir_.Write("work/t.py", "import sys; sys.path.insert(0, 'vendored'); import s");
+  expect_cold(Warm("t.py"), "changes sys.path");
   dir_.Write("work/colorsys.py", "");
   expect_cold(Warm(), "would import");
 }
 
+TEST_F(Standby, AWrapperMayRunAnotherPythonFirst) {
+  Wrapper("python3.99", "python3 -c pass; exec python3 \"$@\"");
+  EXPECT_EQ(Finish(Warm("./python3.99 s.py")), "warm\n");
+}
+
 TEST_F(Standby, ACommandThatWouldNotWaitIsRefused) {
-  for (const char* command : {"sh -c 'echo ran'", "python3 -I s.py", "python3 -Sc 'print(1)'"}) {
+  Wrapper("run_python.sh", "echo ran; exec python3 s.py");
+  Wrapper("python3.99", "python3 \"$@\"; exit");
+  for (const char* command : {"./run_python.sh", "./python3.99 s.py", "sh -c 'echo ran'",
+                              "python3 -I s.py", "python3 -Sc 'print(1)'"}) {
     Process& node = Begin("--nnodes 1 --preload", command);
     EXPECT_EQ(node.Wait(), 2);
     EXPECT_THAT(node.err(), HasSubstr("--preload"));

@@ -84,7 +84,8 @@ struct ActionText {
     return time == TimePoint::max() ? "never" : test::ScenarioTime(core::Elapsed({}, time));
   }
   std::string operator()(const action::Join& join) {
-    return join.unfit.empty() ? "join" : "join as unfit";
+    return StrCat(join.unfit.empty() ? "join" : "join as unfit",
+                  join.extra == Duration() ? "" : " extra=" + test::ScenarioTime(join.extra));
   }
   std::string operator()(const action::CheckRound& /*check*/) { return "check-round"; }
   std::string operator()(const action::ReportFailure& report) {

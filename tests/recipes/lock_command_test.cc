@@ -125,6 +125,16 @@ TEST_F(LockCommand, LeavesNoChildOfTheProgramBehindButLetsHelpersFinish) {
   EXPECT_THAT(test::Run(Locked("(sleep 0.5; echo late) &")), Prints("late\n"));
 }
 
+TEST_F(LockCommand, ASlowReaderLosesNoLineAndAFilterThatIsCutOffIsNoSuccess) {
+  Process cut_off(Locked("exec bash -c 'exec > >(sleep 600; cat); echo x'"));
+  std::vector<std::string> argv = Locked("exec bash -c 'exec > >(cat); seq 20000'");
+  *std::next(std::find(argv.begin(), argv.end(), "lock")) = "another";
+  // The reader sleeps through the helpers' grace.
+  argv.insert(argv.begin(), {"bash", "-c", "\"$@\" | (sleep 12; wc -l)", "bash"});
+  EXPECT_THAT(test::Run(argv), Prints("20000\n"));
+  EXPECT_EQ(cut_off.Wait(), 74);
+}
+
 TEST_F(LockCommand, WorkInAnotherGroupNeverRunsBesideTheNextHolder) {
   for (const int signal : {SIGTERM, SIGSTOP}) {
     Process holder(Locked("timeout 600 sh -c 'echo $$; exec sleep 600'; true", {"--ttl", "2"}));

@@ -139,6 +139,17 @@ TEST_F(Blame, AFaultThatFollowsTheRankFailsTheJob) {
   EXPECT_THAT(Status().quarantined, IsEmpty());
 }
 
+TEST_F(Blame, AnotherFaultOnThatRankIsTheNewNodes) {
+  Form("spare");
+  Crash("b"), Sync(all_);
+  Crash("b"), Start(all_), Await({"a", "spare", "c"});
+  for (int i = 0; i < 2; ++i) {
+    sim_.Advance(11s);
+    Report("spare", {.exit_code = 9}), Sync({"a", "spare", "c"});
+  }
+  EXPECT_EQ(Status().restarts, 2);
+}
+
 TEST_F(Blame, AnUnfitNodeTakesNoRankAndCannotBeAdmitted) {
   Form("spare");
   Report("b");

@@ -168,6 +168,7 @@ absl::Status ReadWorkers(RawSettings& raw, LaunchOptions& options) {
   read.Time("hang-timeout", options.hang_timeout);
   read.Time("busy-timeout", options.busy_timeout);
   read.Time("restart-window", options.node.restart_window);
+  if (options.node.restart_window == Duration()) return raw.Get("restart-window")->Error("is zero");
   read.Text("node-check", options.node_check);
   read.Text("on-event", options.event_command);
   if (raw.Flag("preload")) raw.Set("preload", {kPyTorchModules, raw.Get("preload")->source});
@@ -240,7 +241,10 @@ absl::Status ReadNodeSettings(RawSettings& raw, LaunchOptions& options) {
   read.Text("value", options.value);
   read.Integer("max-restarts", 0, INT_MAX, node.max_restarts);
   read.Text("topology", node.topology);
-  read.Integer("node-multiple", 1, node.max_peers, node.node_multiple);
+  read.Integer("node-multiple", 1, INT_MAX, node.node_multiple);
+  if (node.max_peers / node.node_multiple * node.node_multiple < node.min_peers) {
+    return raw.Get("node-multiple")->Error("has no multiple that --nnodes allows");
+  }
   read.Time("last-call", node.last_call);
   // Heartbeats compete with the joins, which take longer in a larger job.
   node.heartbeat_ttl = std::max(

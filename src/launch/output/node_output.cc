@@ -103,7 +103,7 @@ std::shared_ptr<Destination> NodeOutput::NewLogFile(const std::string& stem, con
     }
     if (absl::IsAlreadyExists(file.status())) continue;
     core::Log(LogLevel::kWarning, core::MessageOf(file.status()) + "; going on without this log");
-    missing_log_.Update(file.status());
+    lost_.Update(file.status());
     return nullptr;
   }
 }
@@ -138,7 +138,10 @@ void NodeOutput::WriteEvent(const std::string& node, const LaunchEvent& event) {
   json.Set("generation", event.generation).Set("kind", ToString(event.kind));
   if (event.rank >= 0) json.Set("rank", event.rank);
   if (event.pid != 0) json.Set("pid", event.pid);
-  if (!event.exit.ok()) json.Set("exit_code", event.exit.code);
+  using Kind = LaunchEvent::Kind;
+  const bool is_end = event.kind == Kind::kWorkerEnded || event.kind == Kind::kJobEnded ||
+                      event.kind == Kind::kJobEndedWithoutNode;
+  if (is_end || !event.exit.ok()) json.Set("exit_code", event.exit.code);
   files_->Write(*events_, json.Set("message", event.message).Line());
 }
 
@@ -147,7 +150,7 @@ bool NodeOutput::reader_gone() const {
 }
 
 absl::Status NodeOutput::Finish(const std::stop_token& hurry) {
-  absl::Status lost = missing_log_;
+  absl::Status lost = lost_;
   for (AsyncWriter* writer : {files_.get(), first_console_.get(), second_console_.get()}) {
     if (!writer->Flush(hurry)) lost.Update(absl::CancelledError("stopped before it was written"));
     lost.Update(writer->first_failure());

@@ -29,6 +29,7 @@ class NodeOutput {
   void WriteReport(const std::string& kind, const std::string& node, const std::string& report);
   void WriteEvent(const std::string& node, const LaunchEvent& event);
 
+  void NoteLoss(const absl::Status& why) { lost_.Update(why); }
   // Nobody reads the console any more.
   bool reader_gone() const;
   // Waits as AsyncWriter::Flush does, and says why if any output was lost.
@@ -43,7 +44,7 @@ class NodeOutput {
   Route stdout_, stderr_;
   std::optional<std::shared_ptr<Destination>> events_;
   std::string log_folder_;
-  absl::Status missing_log_;
+  absl::Status lost_;
 };
 
 }  // namespace muster::launch

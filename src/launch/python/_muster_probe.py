@@ -11,6 +11,7 @@ import time
 
 STACK_SIGNAL = 61  # worker_watch.cc has the same.
 WAITS_FOR_PEERS = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
+RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 # Waiting for a child process or a person looks idle, but is no hang.
 EXCUSED = ("/subprocess.py", "/popen_fork.py", "/pdb.py", "/bdb.py")
 
@@ -25,7 +26,9 @@ class Probe:
         self.started = False
         self.calls = 0
         self.call = 0
-        self.stuck = (-1, 0, "")
+        self.counts: list[tuple[int, int]] = []
+        self.pending = ""
+        self.samples_to_wait = 0
 
     def find_spec(self, name: str, *_: object) -> None:
         """As an import hook that finds nothing. Other programs get no thread."""
@@ -67,6 +70,7 @@ class Probe:
         """Nothing in a process that has no peers, such as a data loader."""
         state, name, call = "running", "", 0
         frame = sys._current_frames().get(self.main_thread)
+        joins = frame is not None and frame.f_code.co_filename.endswith("/threading.py")
         while frame is not None:
             code = frame.f_code
             if code.co_filename.endswith(EXCUSED):
@@ -85,31 +89,38 @@ class Probe:
         self.call = call
         if state == "running" and (pending or name):
             state = "waiting"
+        elif state == "running" and joins:
+            # The work is on other threads, such as a download, so their wake-ups count too.
+            threads = sys.modules["threading"].enumerate()
+            state, name = "joining", ",".join(str(thread.native_id) for thread in threads)
         return f"probe {(completed + self.calls) % 2**30} {state} {pending or name}\n"
 
     def collectives(self) -> "tuple[int, str]":
         """How many have completed, and the one that has not, by PyTorch's flight recorder."""
-        completed, pending = 0, ""
-        for source in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-            dump = getattr(sys.modules.get("torch._C._distributed_c10d"), source, None)
-            json = sys.modules.get("json")
-            if dump is None or json is None:
-                continue
-            for group in json.loads(dump(False, False)).get("pg_status", {}).values():
-                done = max(int(group["last_completed_collective"]), 0)
-                completed += done
-                if int(group["last_enqueued_collective"]) > done:
-                    pending = source
-        if not pending:
-            return completed, ""
-        # Its name takes the whole record, which is slow. So that is read once, in a long wait.
-        count, samples, name = self.stuck if self.stuck[0] == completed else (completed, 0, "")
-        if samples == 4:
-            dump = getattr(sys.modules["torch._C._distributed_c10d"], pending)
-            entries = sys.modules["json"].loads(dump(True, False)).get("entries", [])
-            name = next((e["profiling_name"] for e in entries if not e.get("retired")), "")
-        self.stuck = (count, samples + 1, name)
-        return completed, name or "a collective"
+        module = sys.modules.get("torch._C._distributed_c10d")
+        json = sys.modules.get("json")
+        dumps = [getattr(module, name) for name in RECORDERS if hasattr(module, name)]
+        if json is None:
+            return 0, ""
+        counts = [
+            (int(group["last_enqueued_collective"]), int(group["last_completed_collective"]))
+            for dump in dumps
+            for group in json.loads(dump(False, False)).get("pg_status", {}).values()
+        ]
+        if counts != self.counts:
+            behind = any(enqueued > max(done, 0) for enqueued, done in counts)
+            self.counts, self.pending = counts, "a collective" if behind else ""
+            self.samples_to_wait = 4 if behind else 20
+        # Collectives may complete out of order, so the counts can be wrong either way. The whole
+        # record is right but slow, and is read once when they have stood still.
+        self.samples_to_wait -= 1
+        if self.samples_to_wait == 0:
+            entries = [
+                e for dump in dumps for e in json.loads(dump(True, False)).get("entries", [])
+            ]
+            names = [entry["profiling_name"] for entry in entries if not entry.get("retired", True)]
+            self.pending = names[0] if names else ""
+        return sum(max(done, 0) for _, done in counts), self.pending
 
 
 def watch(path: str) -> None:

@@ -6,6 +6,7 @@ runs as the real __main__. Where the early imports could show, the process start
 
 import _socket
 import os
+import re
 import stat
 import sys
 import time
@@ -18,11 +19,11 @@ READ_ON_LOAD = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ATEN_", "PYTORCH_
 
 
 class Listed(str):
-    """A name that came from a listing, as for a copy of the whole environment."""
+    """A name from a listing by Python or PyTorch, which keep no copy of the environment."""
 
 
 def import_all(modules: "list[str]") -> "set[str]":
-    """Returns the variables that they have asked for."""
+    """Returns the variables that they have asked for, with "" if one has taken them all."""
     asked: set[str] = set()
     plain = type(os.environ)
 
@@ -31,7 +32,16 @@ def import_all(modules: "list[str]") -> "set[str]":
             asked.add(name)
         return plain.__getitem__(os.environ, name)
 
-    methods = {"__getitem__": get, "__iter__": lambda self: map(Listed, plain.__iter__(self))}
+    def names(self: object) -> object:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        package = str(frame.f_globals.get("__name__")).split(".")[0]
+        if package != "torch" and package not in getattr(sys, "stdlib_module_names", ()):
+            asked.add("")
+        return map(Listed, plain.__iter__(os.environ))
+
+    methods = {"__getitem__": get, "__iter__": names}
     os.environ.__class__ = type(plain.__name__, (plain,), methods)
     try:
         for module in modules:
@@ -50,7 +60,7 @@ def open_devices() -> "set[str]":
 
 
 def script_before(libraries: "list[str]") -> str:
-    """The script's text, up to where it imports one of them."""
+    """The script's text, up to where it has imported them all."""
     path = sys.argv[0]
     if path in ("-m", "-c"):
         words = command_line()
@@ -59,20 +69,21 @@ def script_before(libraries: "list[str]") -> str:
         return ""
     with open(path, errors="replace") as file:
         text = file.read()
-    for library in libraries:
-        for statement in ("import", "from"):
-            text = text.split(f"\n{statement} {library.split('.')[0]}")[0]
-    return text
+    tops = {library.split(".")[0] for library in libraries}
+    imports = [re.search(rf"(?m)^(import|from) {top}\b", text) for top in tops]
+    return text[: max(found.start() if found else len(text) for found in imports)]
 
 
 def objection(modules: "list[str]", loaded: "set[str]", asked: "set[str]", since: float) -> str:
     """Why the script would not find what it would have imported itself, if that is so."""
     start = script_before(modules)
-    for name in (*asked, *READ_ON_LOAD):
-        for quote in "'\"":
-            end = "" if name in READ_ON_LOAD else quote
-            if f"{quote}{name}{end}" in start and name.isupper():
-                return f"the script names {name}{'' if end else '...'} before its imports"
+    if re.search(r"sys\.path(\.insert|\[.*\] *=| *=)", start):
+        return "the script changes sys.path before its imports; use PYTHONPATH"
+    if "environ" in start or "putenv" in start:
+        for quoted, keyword in re.findall(r"""['"]([A-Z]\w*)['"]|\b([A-Z]\w*)=""", start):
+            name = quoted or keyword
+            if name in asked or name.startswith(READ_ON_LOAD):
+                return f"the script names {name} before its imports"
 
     folder = "." if sys.argv[0] in ("-m", "-c") else os.path.dirname(os.path.realpath(sys.argv[0]))
     for name in {name.split(".")[0] for name in loaded}:
@@ -83,8 +94,11 @@ def objection(modules: "list[str]", loaded: "set[str]", asked: "set[str]", since
     installed = (sys.prefix, sys.base_prefix)
     for name in loaded:
         path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        if isinstance(path, str) and not path.startswith(installed) and os.path.isfile(path):
-            if os.stat(path).st_mtime >= since:
+        # An installed package is replaced whole, so its first file stands for the rest.
+        if isinstance(path, str) and not ("." in name and path.startswith(installed)):
+            if os.path.isabs(path) and (
+                not os.path.exists(path) or os.stat(path).st_ctime >= since
+            ):
                 return f"{path} has changed"
     return ""
 
@@ -143,13 +157,13 @@ def stand_by() -> None:
     try:
         asked = import_all(modules)
         why = "".join(f"an import has opened {path} " for path in open_devices() - devices)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         why = f"an import has failed: {error!r}"
     if why:
         start_again(why, {**env, "MUSTER_STANDBY": ""})
 
     for name, value in await_changes().items():
-        if name in asked:
+        if name in asked or "" in asked:
             why = f"{name} has changed, and is read by an import"
         for variables in (env, os.environ):
             variables.pop(name, None)

@@ -18,6 +18,17 @@ def run_hidden_module() -> None:
         sys.modules.setdefault("sitecustomize", own)
 
 
+def is_standby() -> bool:
+    """Only the worker's own process is, and no other Python that a wrapper runs before it."""
+    if "MUSTER_STANDBY" not in os.environ:
+        return False
+    try:
+        with open(f"/proc/{os.getppid()}/comm") as parent:
+            return parent.read() == "guard\n"
+    except OSError:
+        os._exit(1)
+
+
 try:
     import _muster_probe  # It is there only if hangs are watched for.
 
@@ -25,7 +36,7 @@ try:
 except Exception:
     pass
 
-if "MUSTER_STANDBY" not in os.environ:
+if not is_standby():
     run_hidden_module()
 else:
     # Python goes on after an error in here, and would run the script before its time.
@@ -34,5 +45,6 @@ else:
 
         run_hidden_module()
         _muster_standby.stand_by()
-    except BaseException:
+    except BaseException as error:
+        print(f"a standby has failed: {error!r}", file=sys.stderr, flush=True)
         os._exit(1)

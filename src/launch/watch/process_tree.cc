@@ -15,13 +15,18 @@
 namespace muster::launch {
 namespace {
 
-std::string ReadProc(pid_t pid, const char* file) {
+std::string ReadProc(pid_t pid, const std::string& file) {
   return core::ReadStart(absl::StrCat("/proc/", pid, "/", file), 16 << 10);
 }
 
 std::uint64_t NumberAfter(const std::string& text, const std::string& label, int base = 10) {
   const std::size_t at = text.find(label);
   return at == std::string::npos ? 0 : std::strtoull(&text[at + label.size()], nullptr, base);
+}
+
+std::int64_t Switches(const std::string& status) {
+  return static_cast<std::int64_t>(NumberAfter(status, "\nvoluntary_ctxt_switches:") +
+                                   NumberAfter(status, "\nnonvoluntary_ctxt_switches:"));
 }
 
 }  // namespace
@@ -39,11 +44,13 @@ std::vector<ProcessSample> SampleTree(pid_t guard) {
     tree.push_back(
         {pid, fields[1] == "T", Duration(ticks * 1'000 / sysconf(_SC_CLK_TCK)),
          static_cast<std::int64_t>(NumberAfter(io, "rchar:") + NumberAfter(io, "wchar:")),
-         static_cast<std::int64_t>(NumberAfter(status, "\nvoluntary_ctxt_switches:") +
-                                   NumberAfter(status, "\nnonvoluntary_ctxt_switches:")),
-         NumberAfter(status, "\nSigCgt:", 16)});
+         Switches(status), NumberAfter(status, "\nSigCgt:", 16)});
   });
   return tree;
+}
+
+std::int64_t WakeUps(pid_t pid, pid_t thread) {
+  return Switches(ReadProc(pid, absl::StrCat("task/", thread, "/status")));
 }
 
 bool WaitsForChild(pid_t pid) { return ReadProc(pid, "wchan") == "do_wait"; }

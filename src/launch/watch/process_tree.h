@@ -22,6 +22,8 @@ struct ProcessSample {
 // The descendants of `guard`, parents first. None if /proc does not tell.
 std::vector<ProcessSample> SampleTree(pid_t guard);
 
+// Of one thread. 0 if it is gone.
+std::int64_t WakeUps(pid_t pid, pid_t thread);
 // Whether its main thread is in wait(2).
 bool WaitsForChild(pid_t pid);
 bool IsPython(pid_t pid);

@@ -73,6 +73,11 @@ bool WorkerWatch::IsActive(const std::vector<ProcessSample>& tree, TimePoint now
     counters.insert(counters.end(), {process.pid, process.io_bytes,
                                      answers || probes_.empty() ? process.wake_ups : 0});
     active |= answers && (probe->second.state == "excused" || WaitsForChild(process.pid));
+    if (!answers || probe->second.state != "joining") continue;
+    for (const absl::string_view id : absl::StrSplit(probe->second.waits_in, ',')) {
+      if (int thread = 0; absl::SimpleAtoi(id, &thread))
+        counters.push_back(WakeUps(process.pid, thread));
+    }
   }
   // A probe that falls silent changes these too, once.
   active |= std::exchange(counters_, counters) != counters;

@@ -102,6 +102,7 @@ pb::History Pack(const History& in) {
   out.set_suspect_restarts(in.suspect_restarts);
   out.set_moved_from(in.moved_from);
   out.set_moved_rank(in.moved_rank);
+  out.set_moved_code(in.moved_code);
   out.set_started_at(MillisOf(in.started_at));
   out.set_nodes(in.nodes);
   out.set_running(in.time.running.count());
@@ -124,6 +125,7 @@ History Unpack(const pb::History& in) {
           .suspect_restarts = CountOf(in.suspect_restarts()),
           .moved_from = in.moved_from(),
           .moved_rank = in.moved_rank(),
+          .moved_code = in.moved_code(),
           .time = {.running = SpanOf(in.running()),
                    .forming = SpanOf(in.forming()),
                    .lost_by_cause = Unpack(in.lost_by_cause()),

@@ -68,6 +68,7 @@ struct History {
   int suspect_restarts = 0;
   std::string moved_from{};
   int moved_rank = 0;
+  int moved_code = 0;
   TimeAccount time{};
 };
 

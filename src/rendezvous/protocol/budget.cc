@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "rendezvous/format/names.h"
+#include "rendezvous/protocol/backoff.h"
 #include "rendezvous/protocol/decision.h"
 #include "rendezvous/protocol/time_account.h"
 
@@ -10,15 +11,15 @@ namespace muster::rendezvous {
 namespace {
 
 constexpr Duration kQuickFailure{10'000};  // Of a round that lasted no longer than this.
-constexpr Duration kFirstBackoff{1'000};
-constexpr Duration kLongestBackoff{30'000};
 
 // For a node that is the cause twice running. Returns whether that settles it.
 bool MoveRank(const DecisionInput& in, const Members& applicants, decision::Settle& settle) {
   History& history = settle.history;
   const std::string node = history.suspect;
   const int rank = in.last_round.at(node);
-  if (!history.moved_from.empty() && history.moved_from != node &&
+  const int code = settle.failure.value_or(WorkerFailure()).exit_code;
+  // In a job that has shrunk, the last rank stands for one that is gone.
+  if (!history.moved_from.empty() && history.moved_from != node && code == history.moved_code &&
       rank == std::min(history.moved_rank, history.nodes - 1)) {
     settle.release = history.moved_from;
     settle.end = absl::StrCat(history.cause->message, "; the fault followed the rank there from ",
@@ -29,6 +30,7 @@ bool MoveRank(const DecisionInput& in, const Members& applicants, decision::Sett
   settle.quarantine = history.moved_from = node;
   settle.restarts = std::max(settle.restarts - history.suspect_restarts, 0);
   history.moved_rank = rank;
+  history.moved_code = code;
   history.suspect.clear();
   history.quick_failures = 0;
   return true;
@@ -76,9 +78,7 @@ decision::Settle SettleFailure(const DecisionInput& in, const Members& applicant
 }
 
 Duration Backoff(const State& open) {
-  const History& history = open.history;
-  if (!history.charged || history.quick_failures < 2) return {};
-  return std::min(kFirstBackoff * (1 << std::min(history.quick_failures - 2, 8)), kLongestBackoff);
+  return open.history.charged ? BackoffAfter(open.history.quick_failures) : Duration();
 }
 
 bool IsNewSubmission(const Members& admitted) {
