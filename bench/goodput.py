@@ -1,6 +1,6 @@
 """How much of its time a real PyTorch job trains, under muster and under torchrun.
 
-Run it through scripts/bench-pytorch. Each job has four nodes and a spare, on loopback.
+Run it through scripts/bench-pytorch. Each job has four nodes, on loopback.
 """
 
 import json
@@ -21,8 +21,8 @@ MUSTER = os.environ["MUSTER"]
 STORE = "etcd://127.0.0.1:2379"
 TRAINER = str(Path(__file__).parent / "workers" / "ddp.py")
 STEP_SECONDS, HANG_SECONDS, FAULT_GAP = 0.25, 5, 30
-MINUTES = float(os.environ.get("MUSTER_BENCH_MINUTES", 10))
-TURNS = int(os.environ.get("MUSTER_BENCH_TURNS", 5))
+MINUTES = float(os.environ.get("MUSTER_BENCH_MINUTES", "10"))
+TURNS = int(os.environ.get("MUSTER_BENCH_TURNS", "3"))
 
 
 class Line(NamedTuple):
@@ -52,7 +52,9 @@ class Job:
         for _ in range(4):
             self.add_node()
         until(self.steps)
-        self.add_node()
+        # With a spare, torchrun's five agents keep taking each other's places after a fault.
+        if launcher != "torchrun":
+            self.add_node()
 
     def add_node(self) -> None:
         name = f"n{len(self.nodes)}"
@@ -94,6 +96,8 @@ class Job:
         # The worker of a torchrun that is killed would go on, with nobody to watch it.
         if kind == "worker" or (kind == "launcher" and self.launcher == "torchrun"):
             os.kill(worker.pid, signal.SIGKILL)
+        if kind == "launcher" and self.launcher == "torchrun":
+            self.add_node()
         return now
 
     def recover(self, kind: str, chance: random.Random) -> tuple[float, float]:
@@ -103,8 +107,9 @@ class Job:
         step = until(lambda: [s for s in self.steps() if s.time > struck and s.pid != old])[0]
         if kind == "hang":
             struck = self.trace("fault")[-1].time
-        if kind == "launcher":
+        if kind == "launcher" and self.launcher != "torchrun":
             self.add_node()
+        print(f"{self.launcher}: {kind}: {step.time - struck:.2f} s", file=sys.stderr, flush=True)
         return self.trace("start")[-1].time - struck, step.time - struck
 
     def status(self) -> Any:
@@ -178,7 +183,7 @@ def watching() -> None:
     for job, tree in zip(jobs, trees, strict=True):
         tree += [node.pid for node in job.nodes.values()]
     ratios = []
-    for _ in range(20 * TURNS):
+    for _ in range(30 * TURNS):
         spans = []
         for running, stopped in (trees, trees[::-1]):
             for pids, number in ((stopped, signal.SIGSTOP), (running, signal.SIGCONT)):

@@ -135,7 +135,8 @@ class Faults(Case):
 
     def run_job(self, seed, verdicts):
         chance = random.Random(seed)
-        self.job, self.work, self.nodes, self.starts = f"j{seed}", self.folder / str(seed), {}, 0
+        self.job, self.work, self.starts = f"j{seed}", self.folder / str(seed), 0
+        self.nodes: dict = {}
         self.work.mkdir()
         for node in range(5):
             self.start_node(node)
@@ -172,7 +173,7 @@ class Faults(Case):
             log.unlink()
 
     def test_the_right_node_is_named(self):
-        verdicts = collections.Counter()
+        verdicts: collections.Counter = collections.Counter()
         for seed in SEEDS:
             self.run_job(seed, verdicts)
         print(dict(verdicts))

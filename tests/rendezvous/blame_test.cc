@@ -41,7 +41,7 @@ class Blame : public ::testing::Test, protected JobFixture {
   }
   // Expects all members and the status to agree.
   RestartCause CauseFor(const Names& names) {
-    const RestartCause cause = Status().cause.value();
+    RestartCause cause = Status().cause.value();
     for (const std::string& name : names) {
       EXPECT_EQ(node(name).round.cause.value().message, cause.message);
     }

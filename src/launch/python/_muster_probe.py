@@ -63,7 +63,7 @@ class Probe:
                     link.connect(self.path)
                 if link is not None:
                     link.sendall(line.encode(errors="replace"), _socket.MSG_NOSIGNAL)
-        except Exception:
+        except Exception:  # noqa: BLE001, S110  The script must not notice.
             pass
 
     def sample(self, has_spoken: bool) -> str:

@@ -95,11 +95,10 @@ def objection(modules: "list[str]", loaded: "set[str]", asked: "set[str]", since
     for name in loaded:
         path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         # An installed package is replaced whole, so its first file stands for the rest.
-        if isinstance(path, str) and not ("." in name and path.startswith(installed)):
-            if os.path.isabs(path) and (
-                not os.path.exists(path) or os.stat(path).st_ctime >= since
-            ):
-                return f"{path} has changed"
+        if not isinstance(path, str) or ("." in name and path.startswith(installed)):
+            continue
+        if os.path.isabs(path) and (not os.path.exists(path) or os.stat(path).st_ctime >= since):
+            return f"{path} has changed"
     return ""
 
 
@@ -157,7 +156,7 @@ def stand_by() -> None:
     try:
         asked = import_all(modules)
         why = "".join(f"an import has opened {path} " for path in open_devices() - devices)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # noqa: BLE001
         why = f"an import has failed: {error!r}"
     if why:
         start_again(why, {**env, "MUSTER_STANDBY": ""})

@@ -33,7 +33,7 @@ try:
     import _muster_probe  # It is there only if hangs are watched for.
 
     _muster_probe.watch(os.environ["MUSTER_SOCKET"])
-except Exception:
+except Exception:  # noqa: BLE001, S110  The script must not notice.
     pass
 
 if not is_standby():
@@ -45,6 +45,6 @@ else:
 
         run_hidden_module()
         _muster_standby.stand_by()
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001
         print(f"a standby has failed: {error!r}", file=sys.stderr, flush=True)
         os._exit(1)

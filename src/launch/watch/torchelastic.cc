@@ -62,8 +62,9 @@ absl::Status FileTimers::Listen(const std::string& path) {
   path_ = path;
   // For writing too, so that it never ends.
   absl::StatusOr<core::Fd> fifo = core::OpenFile(path, O_RDWR);
-  if (fifo.ok()) fifo_ = *std::move(fifo);
-  return fifo.status();
+  if (!fifo.ok()) return fifo.status();
+  fifo_ = *std::move(fifo);
+  return absl::OkStatus();
 }
 
 void FileTimers::AddTo(core::PollSet& set) {

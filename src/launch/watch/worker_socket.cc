@@ -28,8 +28,9 @@ absl::Status WorkerSocket::Listen(const std::string& path) {
     return core::SystemError(errno, "cannot listen on " + core::Quote(path));
   }
   absl::StatusOr<core::Fd> kept = core::Duplicate(fd.get());
-  if (kept.ok()) listener_ = *std::move(kept);
-  return kept.status();
+  if (!kept.ok()) return kept.status();
+  listener_ = *std::move(kept);
+  return absl::OkStatus();
 }
 
 void WorkerSocket::AddTo(core::PollSet& set) {

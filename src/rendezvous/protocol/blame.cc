@@ -7,7 +7,7 @@
 namespace muster::rendezvous {
 namespace {
 
-using Kind = WorkerFailure::Kind;
+using Failed = WorkerFailure::Kind;
 
 // The lower, the likelier that the other failures follow from this one.
 int Precedence(const Member& witness) {
@@ -16,11 +16,11 @@ int Precedence(const Member& witness) {
   if (!witness.record.unfit.empty()) return 1;
   if (failure.secondary) return 6;
   switch (failure.kind) {
-    case Kind::kStopped:
+    case Failed::kStopped:
       return 2;
-    case Kind::kExit:
+    case Failed::kExit:
       return 3;
-    case Kind::kIdle:
+    case Failed::kIdle:
       return 4;
     default:
       return 5;
@@ -37,7 +37,7 @@ std::string LastLine(const std::string& text) {
 
 bool IsAlike(const WorkerFailure& a, const WorkerFailure& b) {
   return a.kind == b.kind && a.exit_code == b.exit_code &&
-         (a.kind != Kind::kExit || LastLine(a.stderr_tail) == LastLine(b.stderr_tail));
+         (a.kind != Failed::kExit || LastLine(a.stderr_tail) == LastLine(b.stderr_tail));
 }
 
 }  // namespace
@@ -87,13 +87,14 @@ Finding Blame(const DecisionInput& in) {
   // Ranks that wait for a hung one miss their deadlines too.
   const bool ambiguous =
       failure.secondary ||
-      (finding.widespread && failure.kind != Kind::kExit && failure.kind != Kind::kStopped &&
-       (failure.kind == Kind::kOverdue || first.name != state.cause.peer));
+      (finding.widespread && failure.kind != Failed::kExit && failure.kind != Failed::kStopped &&
+       (failure.kind == Failed::kOverdue || first.name != state.cause.peer));
   if (ambiguous) {
     cause.message += ", but which node is at fault is unknown";
     return finding;
   }
-  cause.kind = failure.kind == Kind::kExit ? RestartCause::Kind::kExit : RestartCause::Kind::kHang;
+  cause.kind =
+      failure.kind == Failed::kExit ? RestartCause::Kind::kExit : RestartCause::Kind::kHang;
   cause.node = first.name;
   cause.rank = failure.rank;
   if (!first.record.unfit.empty()) {
