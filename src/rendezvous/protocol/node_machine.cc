@@ -55,7 +55,8 @@ void NodeMachine::On(const event::Leave& /*leave*/) {
   run_ = held_name_at_ = 0;
   run_ended_ = absl::OkStatus();
   lost_ = if_lost_ = {};
-  saw_a_seal_ = reached_ = false;
+  lineage_ = 0;
+  saw_a_seal_ = reached_ = outlived_record_ = false;
   left_ = true;
   Do(action::Left{std::move(announcement), lease});
 }

@@ -21,6 +21,7 @@ void NodeMachine::FollowRun(const State& state) {
   const bool other_record = lineage_ != 0 && state.lineage != lineage_;
   lineage_ = state.lineage;
   if (other_record) lost_ = if_lost_;
+  outlived_record_ |= other_record;
   if (!run_ended_.ok()) return;
   if (other_record || state.next_run() < run_) run_ = 0;
   if (run_ == 0 || state.next_run() == run_) return;
@@ -33,11 +34,14 @@ void NodeMachine::FollowRun(const State& state) {
 
 void NodeMachine::TakeRun(std::int64_t run) {
   run_ = run;
+  outlived_record_ = false;
   FollowRun(session_.view.state);
 }
 
 void NodeMachine::ChooseRun() {
   const State& state = session_.view.state;
+  // A job that the store has lost goes on as the first run of its new record.
+  if (outlived_record_ && state.run > 1) return TakeRun(1);
   if (state.phase == Phase::kOpen) return TakeRun(state.run);
   if (state.ended() && state.cause.detail == kEndRecordedLate) return TakeRun(state.next_run());
   if (state.revision == join_->stale_state && state.phase == join_->undecided.phase) return;
