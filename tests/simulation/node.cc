@@ -124,10 +124,12 @@ void SimulatedNode::Do(const action::Finish& /*finish*/) {
   change_ = session_.Finish(round_, {}, [this](auto change) { Post(event::RoundEnded{change}); });
 }
 
-void SimulatedNode::Do(const action::ReadResult& /*read*/) {
+void SimulatedNode::Do(const action::ReadResult& read) {
+  if (absl::IsDeadlineExceeded(read.why)) return Post(event::ResultRead{read.why});
   call_ = rendezvous::ReadStatus(
-      session_.client(), "job", session_.machine().run(), {}, [this](const auto& job) {
-        const bool completed = job.ok() && job->state == JobState::kCompleted;
+      session_.client(), "job", session_.machine().run(), {},
+      [this, why = read.why](const auto& job) {
+        const bool completed = IsJobEnded(why) && job.ok() && job->state == JobState::kCompleted;
         Post(event::ResultRead{LaunchResult{.exit_code = completed ? 0 : 1}});
       });
 }

@@ -195,7 +195,9 @@ bool World::IsWhole() const {
       names.insert(node->name());
     }
     if (!done && !node->settled()) continue;
-    if (node->round()->change || node->round()->sealed.revision != state_.revision) return false;
+    const rendezvous::State& own = node->round()->sealed;
+    if (node->round()->change || own.lineage != state_.lineage || own.revision != state_.revision)
+      return false;
     ++settled;
   }
   const int wanted = std::min<int>(options().max_peers, names.size());

@@ -229,7 +229,7 @@ class NodeMachine : private Machine<NodeAction> {
   bool left_ = false;  // Its next Sync counts as a new start.
   std::uint64_t lineage_ = 0;
   bool outlived_record_ = false;  // It has yet to choose its run in the new one.
-  std::int64_t run_ = 0;  // 0: it has yet to choose.
+  std::int64_t run_ = 0;          // 0: it has yet to choose.
   absl::Status run_ended_;
   bool saw_a_seal_ = false;
   LostJob lost_;     // For its records, until it has a round again.
