@@ -162,6 +162,7 @@ class Gather {
 
  private:
   void Pass(const KeyValue& output) {
+    if (round_->IsForeign(output)) return Finish(round_->Over());
     if (round_->passed[name_] == use_) {
       ++round_->passed[name_];
       round_->arrivals.erase(name_);

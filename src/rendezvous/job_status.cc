@@ -261,10 +261,12 @@ core::Pending ReadStatus(const core::Client& client, std::string job, RunId run,
                 done = std::move(done)](absl::StatusOr<Record> record) mutable {
                  if (!record.ok()) return std::move(done)(record.status());
                  const State& state = record->state;
-                 if (state.revision == 0 && record->table.members.empty()) {
+                 // A record that was made anew says nothing of a run in the lost one.
+                 const bool lost = run.lineage != 0 && state.lineage != run.lineage;
+                 if (lost || (state.revision == 0 && record->table.members.empty())) {
                    return std::move(done)(NoSuchJob(job));
                  }
-                 if (run.run == 0 || state.lineage != run.lineage || state.run <= run.run) {
+                 if (run.run == 0 || run.lineage == 0 || state.run <= run.run) {
                    return std::move(done)(
                        StatusOf(std::move(job), *std::move(record), client.loop().WallNow()));
                  }

@@ -27,6 +27,10 @@ struct RoundContext : Membership {
 
   // Whether the store's keys for this generation may now be another round's.
   bool void_keys() const { return change && change->reason == Change::Reason::kStoreReset; }
+  // A node may read a job that was formed anew before it learns that its own was lost.
+  bool IsForeign(const KeyValue& kv) const {
+    return kv.lease != LeaseId::kNone && sealed.lease != LeaseId::kNone && kv.lease != sealed.lease;
+  }
 
   core::Client client;           // With the application's retry policy.
   std::optional<Change> change;  // Why the round ended, once it has.

@@ -54,6 +54,7 @@ class KeyWait {
   }
 
   void Finish(absl::StatusOr<KeyValue> result) {
+    if (result.ok() && round_->IsForeign(*result)) result = round_->Over();
     interrupt_.Cancel();
     end_.Cancel();
     step_ = Answer(round_->client.loop(), std::move(done_), std::move(result));
@@ -80,7 +81,7 @@ core::Pending GetKey(const RoundPtr& round, std::string_view key, const CallOpti
   const Op read = ReadKey(UserKey(*round, key));
   const auto value = [round](TxnResult result) -> absl::StatusOr<std::optional<std::string>> {
     std::vector<KeyValue>& kvs = result.results[0].kvs;
-    if (!kvs.empty()) return std::move(kvs[0].value);
+    if (!kvs.empty() && !round->IsForeign(kvs[0])) return std::move(kvs[0].value);
     if (!result.succeeded) return round->Over();
     return std::nullopt;
   };

@@ -29,7 +29,7 @@ SimulatedNode::SimulatedNode(const core::Client& client, Plan plan, Auditor& aud
 bool SimulatedNode::working() const { return has_workers_ && !paused_ && loop_.Now() < guard_; }
 
 void SimulatedNode::EndWorkers(int code) {
-  if (!working()) return;
+  if (!working() || (code == 0 && gathering_)) return;
   code == 0 ? auditor_.Succeeded(*round_) : auditor_.WorkerFailed();
   Post(event::WorkerEnded{.exit = {code}});
   Do(action::KillWorkers{});

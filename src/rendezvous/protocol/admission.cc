@@ -138,7 +138,12 @@ std::optional<Decision> CheckLostJob(const DecisionInput& in, const Members& app
     return decision::Hold{ttl};
   }
   const auto spares_away = known.spares - (std::ssize(applicants) - members_back);
-  if (known.size > 0 && members_back >= known.size && spares_away < in.options.min_peers) {
+  const bool any_at_work = std::any_of(applicants.begin(), applicants.end(), [&](auto* node) {
+    const LostJob& lost = node->record.lost;
+    return lost.generation == known.generation && lost.doubt != Doubt::kFrozen;
+  });
+  if (known.size > 0 && any_at_work && members_back >= known.size &&
+      spares_away < in.options.min_peers) {
     return std::nullopt;
   }
   const Duration limit = known.doubt == Doubt::kFrozen ? ttl : in.options.rejoin_timeout;

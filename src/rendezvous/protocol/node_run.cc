@@ -41,7 +41,7 @@ void NodeMachine::TakeRun(std::int64_t run) {
 void NodeMachine::ChooseRun() {
   const State& state = session_.view.state;
   // A job that the store has lost goes on as the first run of its new record.
-  if (outlived_record_ && state.run > 1) return TakeRun(1);
+  if (outlived_record_ && state.next_run() > 1) return TakeRun(1);
   if (state.phase == Phase::kOpen) return TakeRun(state.run);
   if (state.ended() && state.cause.detail == kEndRecordedLate) return TakeRun(state.next_run());
   if (state.revision == join_->stale_state && state.phase == join_->undecided.phase) return;
@@ -132,6 +132,7 @@ LostJob NodeMachine::Recall(bool store_reset) const {
   // While its lease holds, a job cannot complete without a member that has yet to finish.
   const bool needed = !formed || (member && !finished_);
   if (!in_touch || !needed) job.doubt = std::max(job.doubt, Doubt::kCutOff);
+  if (member && finished_) job.doubt = Doubt::kFrozen;  // If all had, the job has completed.
   return job;
 }
 
