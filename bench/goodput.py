@@ -21,8 +21,9 @@ MUSTER = os.environ["MUSTER"]
 STORE = "etcd://127.0.0.1:2379"
 TRAINER = str(Path(__file__).parent / "workers" / "ddp.py")
 STEP_SECONDS, HANG_SECONDS, FAULT_GAP = 0.25, 5, 30
+FAULTS = ("worker", "launcher", "hang")
 MINUTES = float(os.environ.get("MUSTER_BENCH_MINUTES", "10"))
-TURNS = int(os.environ.get("MUSTER_BENCH_TURNS", "3"))
+TURNS = 90
 
 
 class Line(NamedTuple):
@@ -128,32 +129,18 @@ def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-def restarts() -> None:
-    seconds: dict[tuple[str, str], list[float]] = {}
-    for launcher in ("--preload", "", "torchrun"):
-        job, chance = Job(launcher), random.Random(1)
-        for kind in ("worker", "launcher") * TURNS:
-            # For the standbys and the new spare. Nor is the fault then one to back off from.
-            time.sleep(14 if launcher == "--preload" else 8)
-            seconds.setdefault((kind, launcher), []).append(job.recover(kind, chance)[1])
-        job.close()
-    print("| Killed | `--preload`, s | muster without, s | torchrun, s | `--preload` / torchrun |")
-    print("|---|---|---|---|---|")
-    for kind in ("worker", "launcher"):
-        warm, cold, other = (seconds[kind, name] for name in ("--preload", "", "torchrun"))
-        ratio = statistics.median(other) / statistics.median(warm)
-        print(f"| A {kind} | {spread(warm)} | {spread(cold)} | {spread(other)} | 1/{ratio:.0f} |")
-
-
-def train(launcher: str, faults: bool) -> tuple[dict[int, str], str]:
-    """Returns the weights after each step, and what became of the time."""
+def train(launcher: str, faults: bool, seconds: dict[str, list[float]]) -> tuple[dict[int, str], str]:
+    """Returns the weights after each step, and the time lost. Fills in `seconds` by fault."""
     job, chance = Job(launcher), random.Random(1)
     time.sleep(15)
     began, lost = time.monotonic(), 0.0
     count = int(MINUTES * 60 / FAULT_GAP) if faults else 0
     for fault in range(count):
         time.sleep(max(began + (fault + 0.1) * FAULT_GAP - time.monotonic(), 0))
-        lost += job.recover(("worker", "launcher", "hang")[fault % 3], chance)[0]
+        kind = FAULTS[fault % len(FAULTS)]
+        started, stepped = job.recover(kind, chance)
+        lost += started
+        seconds.setdefault(kind, []).append(stepped)
     time.sleep(max(began + MINUTES * 60 - time.monotonic(), 0))
     steps = [step for step in job.steps() if began <= step.time <= began + MINUTES * 60]
     reported = "" if launcher == "torchrun" else f"{job.status()['time']['lost_ms'] / 1000:.1f}"
@@ -163,17 +150,23 @@ def train(launcher: str, faults: bool) -> tuple[dict[int, str], str]:
 
 def goodput() -> None:
     flags = f"--preload --hang-timeout={HANG_SECONDS}s"
-    calm = train(flags, faults=False)[0]
+    calm = train(flags, False, {})[0]
+    seconds: dict[str, dict[str, list[float]]] = {"muster": {}, "torchrun": {}}
     print("| Run | Steps | Share | Steps with other weights | Lost, s | By `muster status`, s |")
     print(f"|---|---|---|---|---|---|\n| Undisturbed | {len(calm)} | | | | |", flush=True)
     for name, launcher in (("muster", flags), ("torchrun", "torchrun")):
-        steps, lost = train(launcher, faults=True)
+        steps, lost = train(launcher, True, seconds[name])
         shared = steps.keys() & calm.keys()
         other = f"{sum(steps[step] != calm[step] for step in shared)} of {len(shared)}"
         print(
             f"| {name} | {len(steps)} | {len(steps) / len(calm):.1%} | {other} | {lost} |",
             flush=True,
         )
+    print("\n| Fault | muster, s | torchrun, s | Ratio |\n|---|---|---|---|")
+    for kind in FAULTS:
+        ours, theirs = seconds["muster"][kind], seconds["torchrun"][kind]
+        ratio = statistics.median(theirs) / statistics.median(ours)
+        print(f"| {kind} | {spread(ours)} | {spread(theirs)} | 1/{ratio:.2g} |")
 
 
 def watching() -> None:
@@ -183,7 +176,7 @@ def watching() -> None:
     for job, tree in zip(jobs, trees, strict=True):
         tree += [node.pid for node in job.nodes.values()]
     ratios = []
-    for _ in range(30 * TURNS):
+    for _ in range(TURNS):
         spans = []
         for running, stopped in (trees, trees[::-1]):
             for pids, number in ((stopped, signal.SIGSTOP), (running, signal.SIGCONT)):
@@ -215,7 +208,7 @@ def main() -> None:
         os.environ["TMPDIR"] = folder
         etcd = [os.environ["MUSTER_TEST_ETCD"], "--data-dir", f"{folder}/etcd"]
         subprocess.Popen(etcd, stderr=subprocess.DEVNULL)
-        parts = {part.__name__: part for part in (restarts, goodput, watching)}
+        parts = {part.__name__: part for part in (goodput, watching)}
         for name in [word for word in sys.argv[1:] if word != "-v"] or parts:
             parts[name]()
             print(flush=True)

@@ -236,7 +236,10 @@ void NodeMachine::EndSession(absl::Status why) {
     EndRound({.reason = ReasonFor(why), .peer = options_.name, .message = core::MessageOf(why)});
   }
   if (IsSuperseded(why)) superseded_ = why;
-  if (IsStoreReset(why) && run_ended_.ok()) run_ = 0;
+  if (IsStoreReset(why) && run_ended_.ok()) {
+    outlived_record_ |= run_ != 0 && lineage_ == 0;  // It waited for a job that it had yet to see.
+    run_ = 0;
+  }
   if (join_ && !IsLeaseLost(why) && !IsStoreReset(why)) return FailJoin(std::move(why));
 
   // A store that was restored from a snapshot may still have the lease, and this node's record.
