@@ -129,7 +129,9 @@ def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
-def train(launcher: str, faults: bool, seconds: dict[str, list[float]]) -> tuple[dict[int, str], str]:
+def train(
+    launcher: str, faults: bool, seconds: dict[str, list[float]]
+) -> tuple[dict[int, str], str]:
     """Returns the weights after each step, and the time lost. Fills in `seconds` by fault."""
     job, chance = Job(launcher), random.Random(1)
     time.sleep(15)

@@ -150,7 +150,7 @@ TEST_F(Job, AFailureBesideALostNodeIsShownButIsNotTheResult) {
   Process& lost = Join("b", "--nnodes 3 --ttl 10m", "await never");
   Process& done = Join("c", "--nnodes 3 --finish-timeout 1s", "true");
   ASSERT_TRUE(done.Wait().has_value());
-  lost.Signal(SIGKILL);
+  lost.Signal(SIGSTOP);  // As if its machine were gone: one that is killed gives up its lease.
   Touch("go");
   EXPECT_EQ(failing.Wait(), 124);
   EXPECT_THAT(failing.err(), HasSubstr("exit code 7\n  | boom"));
