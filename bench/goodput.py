@@ -23,7 +23,7 @@ TRAINER = str(Path(__file__).parent / "workers" / "ddp.py")
 STEP_SECONDS, HANG_SECONDS, FAULT_GAP = 0.25, 5, 30
 FAULTS = ("worker", "launcher", "hang")
 MINUTES = float(os.environ.get("MUSTER_BENCH_MINUTES", "10"))
-TURNS = 90
+TURNS = 70
 
 
 class Line(NamedTuple):
@@ -173,7 +173,8 @@ def goodput() -> None:
 
 def watching() -> None:
     """Two jobs take turns to run, so that both meet the same machine."""
-    jobs = [Job(f"--hang-timeout={limit}", step_seconds=0) for limit in ("5m", "0")]
+    # Launchers that are stopped again and again are late with their heartbeats.
+    jobs = [Job(f"--ttl=1h --hang-timeout={limit}", step_seconds=0) for limit in ("5m", "0")]
     trees = [[line.pid for line in job.trace("start")] for job in jobs]
     for job, tree in zip(jobs, trees, strict=True):
         tree += [node.pid for node in job.nodes.values()]
