@@ -92,13 +92,13 @@ void World::Apply(const ScenarioInput& in) {
   if (what == "expect-whole") return Expect("no whole round", &World::IsWhole);
   if (what == "expect-ended") return Expect("not all have exited", &World::HasEnded);
   if (what == "restart-job" || what == "stop-job") {
-    // With no record, these would wait for one while the clock stands still.
-    if (state_.revision == 0) return;
+    if (!OperatorCanAct()) return;
     return (what == "stop-job" ? StopJob : RestartJob)(observer_, "job", "", {}).IgnoreError();
   }
   if (what == "wipe") {
     leases_void_until_ = now() + kTtl;
     store_.Reset();
+    loop_.Run([this] { state_ = {}; });
     return store_.Advance(200ms);  // For the observer to connect again.
   }
   bool known = what == "wait" || what == "heal-all";
@@ -119,7 +119,7 @@ void World::Apply(const ScenarioInput& in, Host& host) {
   const SimulatedNetwork network = host.client.network();
   if (what == "partition") return network.Partition();
   if (what == "drain" || what == "admit") {
-    if (state_.revision == 0) return;
+    if (!OperatorCanAct()) return;
     return (what == "drain" ? DrainNode : AdmitNode)(observer_, "job", host.node->name(), {})
         .IgnoreError();
   }
@@ -144,6 +144,11 @@ void World::Apply(const ScenarioInput& in, Host& host) {
     if (what == "worker-succeeds") return host.node->EndWorkers(0);
     throw std::runtime_error("no such input: " + what);
   });
+}
+
+// Otherwise the call would wait for a record or a connection, while the clock stands still.
+bool World::OperatorCanAct() const {
+  return state_.revision != 0 && observer_.state().phase == ConnectionState::Phase::kConnected;
 }
 
 void World::Start(const ScenarioInput& in) {

@@ -52,6 +52,7 @@ class World {
   void Observe(const absl::StatusOr<WatchUpdate>& update);
   void CheckAlone(const SimulatedNode& worker);
   void Expect(const char* what, bool (World::*holds)() const);
+  bool OperatorCanAct() const;
   bool IsWhole() const;
   bool HasEnded() const { return LiveNodes().empty(); }
 
