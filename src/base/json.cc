@@ -5,21 +5,12 @@
 
 #include "absl/strings/escaping.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace muster::core {
 namespace {
 
 using Tree = nlohmann::json;
-
-bool IsUtf8(std::string_view bytes) {
-  const auto ascii = [](unsigned char byte) { return byte < 0x80; };
-  if (std::all_of(bytes.begin(), bytes.end(), ascii)) return true;
-  try {
-    return !Tree(bytes).dump().empty();
-  } catch (const Tree::type_error&) {
-    return false;
-  }
-}
 
 std::string Dump(const Tree& tree) {
   // ASCII, because some readers end a line at U+2028 and some terminals obey U+009B.

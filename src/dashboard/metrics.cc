@@ -1,27 +1,21 @@
 #include "dashboard/metrics.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "base/json.h"
 #include "base/percent.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace muster::dashboard {
 namespace {
-
-// Json adds a second field for text that is not.
-bool IsUtf8(std::string_view text) {
-  return !absl::StrContains(core::Json::Object().Set("", text).Line(), R"(,"_base64":)");
-}
 
 // Prometheus drops a whole scrape for one label that is not UTF-8. Such a value is encoded behind
 // a mark, as is one that starts with the mark, so that no two names become one.
 std::string Label(const char* name, std::string_view value) {
   constexpr char kMark[] = "\xEF\xBF\xBD";  // U+FFFD
   const std::string text =
-      IsUtf8(value) && !value.starts_with(kMark)
+      core::IsUtf8(value) && !value.starts_with(kMark)
           ? absl::StrReplaceAll(core::ToAbsl(value),
                                 {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}})
           : kMark + core::PercentEncode(value);

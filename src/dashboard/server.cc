@@ -4,34 +4,16 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "dashboard/access.h"
 #include "dashboard/routes.h"
 #include "embedded/token.h"
 #include "http/address.h"
+#include "http/listen.h"
 
 namespace muster::dashboard {
 namespace {
 
 constexpr int kDefaultPort = 9479;
-
-absl::StatusOr<core::HostPort> ParseListen(const std::optional<std::string>& text) {
-  if (!text) return core::HostPort{"127.0.0.1", kDefaultPort};
-  if (absl::Status safe = core::CheckNoSecret(*text); !safe.ok()) return safe;
-  absl::StatusOr<core::HostPort> where = core::ParseHostPort(*text, {.lowest = 0});
-  if (where.ok()) return where;
-  return core::WithContext(where.status(), core::Quote(*text) + " is not HOST:PORT");
-}
-
-absl::StatusOr<core::Fd> ListenOn(const core::HostPort& where) {
-  const auto addresses = http::Resolve(where);
-  if (!addresses.ok()) return addresses.status();
-  for (const http::Address& address : *addresses) {
-    if (address.IsLocal() || address.IsWildcard()) return http::Listen(address);
-  }
-  return absl::FailedPreconditionError("cannot listen on " + where.ToString() +
-                                       ": this machine has no such address");
-}
 
 absl::StatusOr<std::string> TokenFor(const ServerOptions& options, const http::Address& bound) {
   if (bound.IsLoopback()) return options.no_auth ? "" : options.token;
@@ -45,12 +27,13 @@ absl::StatusOr<std::string> TokenFor(const ServerOptions& options, const http::A
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Source& source,
                                                       const ServerOptions& options) {
-  const auto where = ParseListen(options.listen);
+  const auto where = options.listen ? http::ParseListenAddress(*options.listen)
+                                    : core::HostPort{"127.0.0.1", kDefaultPort};
   if (!where.ok()) return core::WithContext(where.status(), "the address to listen on");
-  absl::StatusOr<core::Fd> socket = ListenOn(*where);
+  absl::StatusOr<core::Fd> socket = http::ListenOn(*where);
   if (!options.listen && absl::IsAlreadyExists(socket.status())) {
     core::Log(LogLevel::kWarning, where->ToString() + " is in use, so another port is taken");
-    socket = ListenOn({where->host, 0});
+    socket = http::ListenOn({where->host, 0});
   }
   if (!socket.ok()) return socket.status();
   const http::Address bound = http::LocalEndOf(*socket);

@@ -22,6 +22,7 @@
 #include "embedded/token.h"
 #include "embedded/users.h"
 #include "http/address.h"
+#include "http/listen.h"
 #include "http/listener.h"
 
 namespace muster {
@@ -97,20 +98,7 @@ absl::StatusOr<core::HostPort> ParseListen(std::string_view text) {
   if (text.find('/') != std::string_view::npos) {
     return absl::InvalidArgumentError(core::Quote(text) + " is not HOST:PORT or http://HOST:PORT");
   }
-  if (absl::Status safe = core::CheckNoSecret(text); !safe.ok()) return safe;
-  absl::StatusOr<core::HostPort> where = core::ParseHostPort(text, {.lowest = 0});
-  if (where.ok()) return where;
-  return core::WithContext(where.status(), core::Quote(text) + " is not HOST:PORT");
-}
-
-absl::StatusOr<core::Fd> ListenOn(const core::HostPort& where) {
-  const auto addresses = http::Resolve(where);
-  if (!addresses.ok()) return addresses.status();
-  for (const http::Address& address : *addresses) {
-    if (address.IsLocal() || address.IsWildcard()) return http::Listen(address);
-  }
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot listen on ", where.ToString(), ": this machine has no such address"));
+  return http::ParseListenAddress(text);
 }
 
 absl::StatusOr<std::string> TokenFor(const HttpServerOptions& options, const http::Address& bound) {
@@ -176,7 +164,7 @@ absl::StatusOr<HttpStoreServer> HttpStoreServer::Start(const HttpServerOptions& 
   }
   if (options.max_bytes_in_flight < 2)
     return absl::InvalidArgumentError("max_bytes_in_flight is below 2");
-  auto socket = embedded::ListenOn(*where);
+  auto socket = http::ListenOn(*where);
   if (!socket.ok()) return socket.status();
   const auto io = http::Reactor::Start();
   if (!io.ok()) return io.status();
